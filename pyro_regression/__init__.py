@@ -1,0 +1,22 @@
+"""Bayesian regression on Pyro."""
+
+from pyro_regression import families
+from pyro_regression.alerts import ConvergenceWarning, RegressionWarning
+from pyro_regression.api import fit, make_model, run_svi
+from pyro_regression.guides import make_guide
+from pyro_regression.priors import Flat, Laplace, Normal
+from pyro_regression.results import Fit
+
+__all__ = [
+    "ConvergenceWarning",
+    "Fit",
+    "Flat",
+    "Laplace",
+    "Normal",
+    "RegressionWarning",
+    "families",
+    "fit",
+    "make_guide",
+    "make_model",
+    "run_svi",
+]

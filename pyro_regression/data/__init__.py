@@ -1,0 +1,7 @@
+"""From users' input to checked blocks of rows with names."""
+
+from pyro_regression.data.inputs import Data, read_new_rows, read_rows
+from pyro_regression.data.moments import Moments, Span
+from pyro_regression.data.rows import Block, Rows
+
+__all__ = ["Block", "Data", "Moments", "Rows", "Span", "read_new_rows", "read_rows"]

@@ -1,0 +1,79 @@
+"""Checked rows, visited in blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyro_regression.data.tables import Table
+from pyro_regression.numerics import moved
+
+PER_ROW = ("y", "weights", "offset", "trials")
+
+
+class Block(NamedTuple):
+    X: Tensor
+    y: Tensor | None = None
+    weights: Tensor | None = None
+    offset: Tensor | None = None
+    trials: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A design matrix and the vectors that go with it. It refers to the user's data and copies none."""
+
+    table: Table
+    vectors: dict[str, Tensor]  # those of PER_ROW that were given, in float64
+    labels: tuple[str, ...] | None = None  # what the values 0, 1, … of a text response stand for
+    positions: np.ndarray | None = None  # the table's rows that are in use, where not all are
+
+    def __len__(self) -> int:
+        return len(self.table if self.positions is None else self.positions)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.table.names
+
+    def require(self, valid: Tensor, name: str, rule: str) -> None:
+        """Raise an error that points to the first row whose vector `name` is not `valid`."""
+        if not valid.all():
+            broken = np.flatnonzero(~valid.numpy())
+            position = broken[0] if self.positions is None else self.positions[broken[0]]
+            raise ValueError(
+                f"{name} {rule}, but row {position} holds {self.vectors[name][broken[0]]:g} "
+                f"({len(broken):,} of {len(self):,} rows break this rule)."
+            )
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The rows at these positions."""
+        vectors = {name: vector[torch.from_numpy(rows)] for name, vector in self.vectors.items()}
+        return replace(self, vectors=vectors, positions=rows if self.positions is None else self.positions[rows])
+
+    def counted(self) -> Self:
+        """The rows whose weight is not zero."""
+        weights = self.vectors.get("weights")
+        return self if weights is None or weights.all() else self.take(np.flatnonzero(weights.cpu().numpy()))
+
+    def resident(self, device: torch.device) -> Self:
+        """The same rows as tensors on `device`, so that a pass over them reads and moves nothing."""
+        table = replace(self.table, source=self.block(device).X)
+        return replace(self, table=table, vectors=moved(self.vectors, device), positions=None)
+
+    def block(self, device: torch.device, rows: slice = slice(None)) -> Block:
+        X = self.table.read(rows if self.positions is None else self.positions[rows], device)
+        return Block(X, **{name: vector[rows].to(device) for name, vector in self.vectors.items()})
+
+    def blocks(self, device: torch.device, width: int = 0) -> Iterator[Block]:
+        """Consecutive blocks, sized for work that holds `width` numbers a row beside the design."""
+        size = block_rows(device, len(self.names) + width)
+        return (self.block(device, slice(start, start + size)) for start in range(0, len(self), size))
+
+
+def block_rows(device: torch.device, width: int) -> int:
+    """Rows in a block: few enough for a CPU's cache, and enough to keep a GPU busy."""
+    numbers = 2**19 if device.type == "cpu" else 2**25
+    return max(numbers // max(width, 16), 256)

@@ -1,0 +1,112 @@
+"""One view of the matrices that users hold: NumPy, torch, pandas and polars."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyro_regression.alerts import listing
+
+_NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A numeric matrix, left as the user holds it and converted a block of rows at a time."""
+
+    source: Any
+    names: tuple[str, ...]
+    named: bool  # whether the names are the user's own
+    indexed: bool = False  # whether the source carries the user's own pandas index
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def groups(self) -> dict[str, list[int]]:
+        """The columns that each name stands for."""
+        return {name: [column] for column, name in enumerate(self.names)}
+
+    @property
+    def device(self) -> torch.device:
+        return self.source.device if isinstance(self.source, Tensor) else torch.device("cpu")
+
+    def read(self, rows: slice | np.ndarray, device: torch.device) -> Tensor:
+        """Some rows in float64. The result may share memory with the user's data: never write to it."""
+        if isinstance(self.source, pd.DataFrame):
+            block = self.source.iloc[rows].to_numpy(float, na_value=np.nan)
+        elif is_polars(self.source):
+            block = self.source[rows].to_numpy()
+        else:
+            block = self.source[rows]
+        return as_tensor(block).to(device)
+
+
+def is_polars(item: Any) -> bool:
+    return type(item).__module__.startswith("polars.")
+
+
+def is_frame(item: Any) -> bool:
+    return isinstance(item, pd.DataFrame) or (is_polars(item) and type(item).__name__ == "DataFrame")
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) in _NUMERIC
+
+
+def as_tensor(values: np.ndarray | Tensor) -> Tensor:
+    """`values` in float64, copied only where torch cannot share their memory."""
+    if isinstance(values, Tensor):
+        return values.double()
+    shareable = values.flags.writeable and all(step >= 0 and step % 8 == 0 for step in values.strides)
+    return torch.from_numpy(values.astype(float, copy=not shareable))
+
+
+def as_array(values: Any, argument: str) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(float).filled(np.nan)
+    if isinstance(values, Tensor):
+        return values.detach().cpu().double().numpy()
+    if hasattr(values, "toarray"):
+        raise TypeError(f"{argument} is a sparse matrix; pass {argument}.toarray().")
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{argument} must be rectangular, but its rows differ in length.") from error
+
+
+def as_table(X: Any) -> Table:
+    if isinstance(X, pd.Series) or (is_polars(X) and hasattr(X, "to_frame")):
+        named = X.name not in (None, "")
+        return replace(_frame_table(X.to_frame(X.name if named else "x0")), named=named)
+    if is_frame(X):
+        return _frame_table(X)
+    X = X.detach() if isinstance(X, Tensor) else as_array(X, "X")
+    if X.ndim not in (1, 2):
+        raise ValueError(f"X must be a matrix with a row per observation, but has shape {tuple(X.shape)}.")
+    X = X[:, None] if X.ndim == 1 else X
+    names = tuple(f"x{column}" for column in range(X.shape[1]))
+    if X.is_complex() if isinstance(X, Tensor) else X.dtype.kind not in "biuf":
+        X = _frame_table(pd.DataFrame(X, columns=list(names))).source
+    return Table(X, names, named=False)
+
+
+def _frame_table(frame: Any) -> Table:
+    names = tuple(map(str, frame.columns))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"X has more than one column named {listing(repeated)}; rename or drop them.")
+    if is_polars(frame):
+        numeric = [dtype.is_numeric() or dtype.to_python() is bool for dtype in frame.dtypes]
+    else:
+        numeric = [dtype.kind in "biuf" or is_numeric(frame.iloc[:, i]) for i, dtype in enumerate(frame.dtypes)]
+    if other := [name for name, ok in zip(names, numeric, strict=True) if not ok]:
+        raise TypeError(
+            f"X has columns that are not real numbers: {listing(other)}. Text, dates and categories need "
+            'a formula, as in pr.fit("y ~ x + C(group)", frame), or your own numeric coding.'
+        )
+    # A view of its own, so that columns added to the user's frame later do not reach the fit.
+    return Table(frame.clone() if is_polars(frame) else frame.copy(deep=False), names, True, not is_polars(frame))

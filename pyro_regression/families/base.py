@@ -1,0 +1,104 @@
+"""What the model, the runner and the predictions ask of a response family."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, TypeAlias
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from pyro_regression.alerts import listing
+from pyro_regression.data import Rows
+from pyro_regression.families.links import LINKS
+from pyro_regression.numerics import normal_expectation
+from pyro_regression.priors import Flat, require_positive_support
+
+Parameter: TypeAlias = float | Distribution | Flat | None  # fixed, its prior, flat, or the default prior
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """The distribution of a response, given its linear predictor `eta`.
+
+    A subclass names its `link` and `support` and writes `distribution`. Each positive parameter is a
+    field and an entry of `default_priors`, and reaches the methods as a keyword.
+    """
+
+    link: str = "identity"
+
+    support: ClassVar[str] = "a real number"  # in words, for the error that `supports` leads to
+    takes_labels: ClassVar[bool] = False  # whether the response may be two labels
+    takes_trials: ClassVar[bool] = False  # whether `trials` is one of the keywords
+    least_squares: ClassVar[bool] = False  # whether the rows matter only through their Gram matrix
+
+    def distribution(self, eta: Tensor, *args: Any, **parameters: Any) -> dist.Distribution:
+        raise NotImplementedError
+
+    def supports(self, y: Tensor) -> Tensor:
+        """Which responses are possible."""
+        return y.isfinite()
+
+    def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:
+        """A prior for each parameter. `scale` is sd(y) under the identity link, and otherwise 1."""
+        return {}
+
+    def guess(self, scale: Tensor) -> dict[str, Tensor]:
+        """Where training starts. A parameter that is left out starts at 1."""
+        return {}
+
+    def information(self, *args: Any, **parameters: Any) -> Tensor | float:
+        """Roughly how a row's information about `eta` varies with the parameters. It only affects speed."""
+        return 1.0
+
+    def mean(self, eta: Tensor, **parameters: Tensor) -> Tensor:
+        return LINKS[self.link].inverse(eta) * parameters.get("trials", 1)
+
+    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor) -> Tensor:
+        """Each row's mean log likelihood when `eta` is Normal(mean, variance), from `order` nodes."""
+        return normal_expectation(lambda eta: self.distribution(eta, **parameters).log_prob(y), mean, variance, order)
+
+    def links(self) -> list[str]:
+        """The links that `distribution` is written for."""
+        return [type(self).link]
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        if self.link not in self.links():
+            raise ValueError(f"{name} has no link {self.link!r}; choose from {listing(self.links())}.")
+        for parameter in self.default_priors(torch.ones((), device="cpu")):
+            value = getattr(self, parameter)
+            if isinstance(value, Distribution):
+                require_positive_support(value, parameter)
+            elif isinstance(value, Real | Tensor):
+                if not 0 < float(value) < math.inf:
+                    raise ValueError(f"{name}'s {parameter} must be positive and finite, not {value}.")
+            elif not isinstance(value, Flat | None):
+                raise TypeError(
+                    f"{name}'s {parameter} must be a number, a Pyro distribution or pr.Flat(), not {value!r}."
+                )
+
+    def check(self, rows: Rows) -> None:
+        """Refuse rows that this family cannot have produced."""
+        name, y, trials = type(self).__name__, rows.vectors["y"], rows.vectors.get("trials")
+        if rows.labels is not None and not self.takes_labels:
+            raise TypeError(
+                f"y holds {listing(rows.labels, 4)}, but the {name} family needs numbers. "
+                "For two labels, pass family='bernoulli'."
+            )
+        if rows.labels is not None and len(rows.labels) != 2:
+            raise ValueError(f"y must have two classes, but has {len(rows.labels):,}: {listing(rows.labels)}.")
+        if self.takes_trials and trials is None:
+            raise ValueError(f"The {name} family needs trials=, the number of attempts behind each row.")
+        if trials is not None and not self.takes_trials:
+            raise ValueError(f"The {name} family takes no trials; for successes out of trials, use 'binomial'.")
+        rows.require(self.supports(y), "y", f"must be {self.support} for the {name} family")
+        if trials is not None:
+            rows.require(y <= trials, "y", "must not exceed its trials")
+
+
+def dispersion_prior(like: Tensor) -> dist.Distribution:
+    """The default for a shape or precision. Real data put these anywhere from 0.1 to thousands."""
+    return dist.LogNormal(like.new_tensor(2.0), 3.0)

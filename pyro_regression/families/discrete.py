@@ -1,0 +1,76 @@
+"""Families for outcomes and counts."""
+
+from dataclasses import dataclass
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyro_regression.families.base import Family, Parameter, dispersion_prior
+from pyro_regression.families.links import LINKS
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Counts(Family):
+    link: str = "log"
+    support = "a whole number from 0 up"
+
+    def supports(self, y: Tensor) -> Tensor:
+        return (y >= 0) & (y % 1 == 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Successes(_Counts):
+    link: str = "logit"
+
+    def links(self) -> list[str]:
+        return [name for name, link in LINKS.items() if link.log_odds]
+
+    def log_odds(self, eta: Tensor) -> Tensor:
+        log_odds = LINKS[self.link].log_odds
+        assert log_odds is not None
+        return log_odds(eta)
+
+
+class Bernoulli(_Successes):
+    """Yes or no. `link` is "logit", "probit" or "cloglog"."""
+
+    support = "0 or 1 (or one of two text labels)"
+    takes_labels = True
+
+    def distribution(self, eta: Tensor) -> dist.Distribution:
+        return dist.Bernoulli(logits=self.log_odds(eta), validate_args=False)
+
+    def supports(self, y: Tensor) -> Tensor:
+        return (y == 0) | (y == 1)
+
+
+class Binomial(_Successes):
+    """Successes out of each row's `trials`. `link` is "logit", "probit" or "cloglog"."""
+
+    takes_trials = True
+
+    def distribution(self, eta: Tensor, trials: Tensor) -> dist.Distribution:
+        # torch writes this density with |logits|, whose second derivative autograd gets wrong at exactly 0.
+        logits = self.log_odds(eta) + torch.finfo(eta.dtype).tiny
+        return dist.Binomial(trials, logits=logits, validate_args=False)
+
+
+class Poisson(_Counts):
+    """Counts whose variance is their mean."""
+
+    def distribution(self, eta: Tensor) -> dist.Distribution:
+        return dist.Poisson(eta.exp(), validate_args=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NegativeBinomial(_Counts):
+    """Counts with variance mean + mean² / `shape`."""
+
+    shape: Parameter = None
+
+    def distribution(self, eta: Tensor, shape: Tensor) -> dist.Distribution:
+        return dist.NegativeBinomial(shape, logits=eta - shape.log(), validate_args=False)
+
+    def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:
+        return {"shape": dispersion_prior(scale)}

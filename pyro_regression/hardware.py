@@ -1,0 +1,64 @@
+"""Where the work runs: the device, the precision, and the CPU's threads."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+GPU_NUMBERS = 10_000_000  # entries of X from which device="auto" moves the work to a GPU
+THREADED_NUMBERS = 200_000  # entries from which a second CPU thread gains more than it risks
+
+
+def choose_device(device: str | torch.device, home: torch.device, numbers: int) -> torch.device:
+    """The device for work on this many `numbers`, which now lie on `home`."""
+    if device == "auto":
+        device = home if home.type == "cuda" else "cuda" if numbers >= GPU_NUMBERS and torch.cuda.is_available() else "cpu"
+    kind = str(device).partition(":")[0]
+    if kind not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    if kind == "cpu":
+        return torch.device("cpu")
+    index, count = torch.device(device).index, torch.cuda.device_count()
+    if not torch.cuda.is_available() or (index or 0) >= count:
+        raise ValueError(f"device={str(device)!r} was asked for, but torch sees {count} CUDA GPUs; use 'cpu' or 'auto'.")
+    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+
+def has_room(device: torch.device, numbers: int) -> bool:
+    """Whether `device` is a GPU that can hold this many numbers, with as much again to work in."""
+    return device.type == "cuda" and 16 * numbers < torch.cuda.mem_get_info(device)[0]
+
+
+def choose_dtype(dtype: Any) -> torch.dtype:
+    for name in ("float64", "float32"):
+        if dtype in (name, getattr(torch, name), getattr(np, name)):
+            return getattr(torch, name)
+    raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
+
+
+class _Threads:
+    """Small operations run 10 to 50 times slower on several threads as soon as another process takes a core."""
+
+    def __init__(self) -> None:
+        self.lock, self.users, self.usual = threading.Lock(), 0, 1
+
+    @contextmanager
+    def __call__(self, numbers: int) -> Iterator[None]:
+        """Use one thread for operations on this few `numbers`, and then the user's setting again."""
+        with self.lock:
+            # A new thread inherits the latest setting, so only the first user can see the real one.
+            current = torch.get_num_threads()
+            self.usual, self.users = self.usual if self.users else current, self.users + 1
+            torch.set_num_threads(self.usual if numbers >= THREADED_NUMBERS else 1)
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.users -= 1
+                torch.set_num_threads(self.usual)
+
+
+cpu_threads = _Threads()

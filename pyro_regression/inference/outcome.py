@@ -1,0 +1,74 @@
+"""What a run hands back: draws, and how far to trust them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyro_regression.guides import Spread
+from pyro_regression.model import Coordinates
+from pyro_regression.numerics import randn
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """How a fit was made, and how good it is. A figure that was not measured is None."""
+
+    guide: str
+    method: Literal["point", "guide", "hmc"]  # where the draws come from
+    converged: bool | None  # to the guide's optimum or, for HMC, to the posterior
+    steps: int
+    device: str
+    guide_error: float | None = None  # the largest relative error expected in an sd of the checked guide
+    narrowing: float | None = None  # how many times too narrow the guide's worst interval is
+    r_hat: float | None = None  # the largest over the parameters
+    ess: float | None = None  # the smallest effective sample size, of the draws or of their spread
+    divergences: int | None = None
+    passes: int | None = None  # that HMC made over the rows
+
+    def __str__(self) -> str:
+        state = {True: "", False: "NOT CONVERGED. ", None: "Convergence not checked. "}[self.converged]
+        if self.method == "point":
+            return f"{state}The MAP, after {self.steps} steps."
+        if self.method == "hmc":
+            return (
+                f"{state}Draws by HMC from the guide: R-hat {self.r_hat:.3f}, "
+                f"effective sample size {self.ess:,.0f}, {self.divergences} divergences."
+            )
+        text = f"{state}Draws from the {self.guide} guide, after {self.steps} steps."
+        if self.guide_error is not None:
+            text += f" Checked: expected error in any sd {self.guide_error:.1%}."
+        if self.narrowing is not None:
+            text += f" Intervals are up to {self.narrowing:.1f} times too narrow."
+        return text
+
+
+class Outcome(NamedTuple):
+    draws: dict[str, Tensor]  # by site: (chain, draw, …)
+    estimates: dict[str, Tensor]  # by site: the posterior mean, or the MAP
+    losses: list[float]
+    diagnostics: Diagnostics
+
+
+def in_chains(draws: Tensor, length: int = 0) -> Tensor:
+    """Cut consecutive draws into chains of this `length` if that fits, and otherwise into up to four."""
+    count = len(draws)
+    chains = count // length if length and count % length == 0 else math.gcd(count, 4) if count >= 16 else 1
+    return draws.unflatten(0, (chains, count // chains))
+
+
+def guide_draws(
+    coordinates: Coordinates, loc: Tensor, spread: Spread | None, count: int, generator: torch.Generator
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """A guide's draws and means. A point is a single draw."""
+    means = coordinates.sites(loc)
+    if spread is None:
+        return {name: site[None, None] for name, site in means.items()}, means
+    noise = randn(count, len(loc), generator=generator)
+    if count > 1:  # the coefficients' draws then average to their exact means
+        noise -= noise.mean(0)
+    draws = coordinates.sites(loc + spread.times(noise))
+    means |= {name: draws[name].mean(0) for name in coordinates.transforms}
+    return {name: in_chains(site) for name, site in draws.items()}, means

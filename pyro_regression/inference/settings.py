@@ -1,0 +1,51 @@
+"""The runner's options, checked before any work."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import pyro
+import torch
+
+from pyro_regression.data import Rows
+
+LARGEST_SIDE = 2000  # of the smaller of rows and columns, for the correction and the check of a stochastic run
+
+
+@dataclass(frozen=True)
+class Settings:
+    correct: bool = False
+    draws: int = 4000
+    seed: int | None = None
+    progress: bool = True
+    optim: "pyro.optim.PyroOptim | None" = None
+    num_steps: int | None = None
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in {"draws": 1, "seed": 0, "num_steps": 1, "batch_size": 1}.items():
+            value = getattr(self, name)
+            if (value is not None or name == "draws") and not (isinstance(value, Integral) and int(value) >= least):
+                raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+        if self.optim is None and self.batch_size is not None:
+            raise ValueError("batch_size needs optim=, such as pyro.optim.Adam({'lr': 0.01}); natural steps use all rows.")
+        if self.optim is not None and not isinstance(self.optim, pyro.optim.PyroOptim):
+            raise TypeError(f"optim must be from pyro.optim, such as pyro.optim.Adam({{'lr': 0.01}}), not {self.optim!r}.")
+        if self.optim is not None and self.correct:
+            raise ValueError("correct=True starts from the natural-gradient optimum; leave out optim, or correct.")
+
+    def generator(self, device: torch.device) -> torch.Generator:
+        generator = torch.Generator(device)
+        generator.seed() if self.seed is None else generator.manual_seed(int(self.seed))
+        return generator
+
+    def check_size(self, rows: Rows) -> None:
+        if self.correct and is_large(rows):
+            raise ValueError(
+                f"The data have {len(rows):,} rows and {len(rows.names):,} columns, but guide='auto' needs one of the "
+                f"two to be at most {LARGEST_SIDE:,}. The guides 'delta' and 'normal' have no such limit, and "
+                "pr.run_svi can train them on minibatches with optim= and batch_size=."
+            )
+
+
+def is_large(rows: Rows) -> bool:
+    return min(len(rows), len(rows.names)) > LARGEST_SIDE

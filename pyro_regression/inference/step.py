@@ -1,0 +1,115 @@
+"""One natural-gradient step, which for a point is a step of Newton's method."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyro_regression.guides import Delta, Guide, MeanField, Spread
+from pyro_regression.inference.curvature import Curvature
+from pyro_regression.inference.lasso import solve_active, solve_lasso
+from pyro_regression.inference.target import Target
+from pyro_regression.numerics import invert_upper
+
+LONGEST_HYPER_STEP = 2.0  # θ is mostly logarithms, where a quadratic is not to be trusted far
+
+
+class Estimate(NamedTuple):
+    """A guide's parameters, and the curvature that they came from."""
+
+    loc: Tensor
+    spread: Spread | None
+    curvature: Curvature
+
+
+class Step(NamedTuple):
+    to: Estimate
+    length: float  # of the move in the mean, in posterior sds
+
+
+def take_step(
+    target: Target, kind: type[Guide], loc: Tensor, gradient: Tensor, curvature: Curvature, rate: float, hold: bool
+) -> Step:
+    """Go to the top of the quadratic with this curvature and `rate` times this gradient.
+
+    With `hold`, the mean of θ stays where it is.
+    """
+    b, theta = loc[: target.size], loc[target.size :]
+    slope, hyper_slope = (rate * gradient).split([len(b), len(theta)])
+    climb: Callable[[Tensor], Tensor]
+    if kind is Delta and (l1 := _Penalised(target, curvature, loc, rate)).penalty.any():
+        climb = l1.climb
+        held = climb(slope)
+        response = l1.response(held)
+    else:
+
+        def climb(slope: Tensor) -> Tensor:
+            return b + curvature.solve(slope)
+
+        held, response = climb(slope), curvature.solve(curvature.cross.T).T
+
+    cross, response, triangle = _marginal(curvature, response)
+    root = invert_upper(triangle)
+    pull = torch.zeros_like(theta) if hold else (hyper_slope - (held - b) @ cross) @ root
+    length = float((curvature.squared_length(held - b) + pull @ pull).sqrt())
+    if pull.any():
+        move = root @ pull
+        move *= (LONGEST_HYPER_STEP / move.abs().max()).clamp(max=1)
+        held, theta = climb(slope - cross @ move), theta + move
+    return Step(Estimate(torch.cat([held, theta]), spread_of(kind, curvature), curvature), length)
+
+
+def spread_of(kind: type[Guide], curvature: Curvature) -> Spread | None:
+    """The best spread that a guide of this kind can have at this curvature."""
+    if kind is Delta:
+        return None
+    if kind is MeanField:
+        precisions = torch.cat([curvature.linear_diagonal(), curvature.corner.diagonal().abs()])
+        return Spread.diagonal(precisions.rsqrt(), len(curvature.diagonal))
+    _, response, triangle = _marginal(curvature, curvature.solve(curvature.cross.T).T)
+    root = invert_upper(triangle)
+    return Spread(curvature.scale, torch.cat([-response @ root, root]))
+
+
+def _marginal(curvature: Curvature, response: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The cross curvature, P⁻¹ times it, and the Cholesky factor of θ's curvature with b eliminated.
+
+    Far from the optimum that may not be positive. Then b and θ are treated as independent.
+    """
+    triangle, failed = torch.linalg.cholesky_ex(curvature.corner - curvature.cross.T @ response, upper=True)
+    if not failed:
+        return curvature.cross, response, triangle
+    values, vectors = torch.linalg.eigh(curvature.corner)
+    values = values.abs() + 1e-9 * values.abs().max() + 1e-100
+    none = torch.zeros_like(response)
+    return none, none, torch.linalg.cholesky_ex(vectors * values @ vectors.T, upper=True).L
+
+
+class _Penalised:
+    """The quadratic with its L1 terms, in coordinates that have each corner at zero of one entry."""
+
+    def __init__(self, target: Target, curvature: Curvature, loc: Tensor, rate: float) -> None:
+        penalty, self.corner = target.penalty(loc[target.size :])
+        self.penalty, self.curvature, self.b = rate * penalty, curvature, loc[: target.size]
+        # A corner in the reported intercept lies along a combination of b, which then replaces b's first entry.
+        self.shear = torch.zeros_like(self.b)
+        if target.first and penalty[0] > 0:
+            self.shear[1:] = target.intercept_row[0, 1:] / target.intercept_row[0, 0]
+
+    def climb(self, slope: Tensor) -> Tensor:
+        start = self._sheared(self.b, 1) - self.corner
+        found = solve_lasso(self._dual(self.curvature.root), self.curvature.diagonal, self._dual(slope), self.penalty, start)
+        return self._sheared(found + self.corner, -1)
+
+    def response(self, b: Tensor) -> Tensor:
+        """P⁻¹ times the cross curvature, within the entries that are free to move at `b`."""
+        curvature, active = self.curvature, (self._sheared(b, 1) != self.corner) | (self.penalty == 0)
+        found = solve_active(self._dual(curvature.root), curvature.diagonal, active, self._dual(curvature.cross.T).T)
+        return self._sheared(found, -1)
+
+    def _sheared(self, x: Tensor, sign: int) -> Tensor:
+        return torch.cat([x[:1] + sign * (self.shear @ x), x[1:]])
+
+    def _dual(self, rows: Tensor) -> Tensor:
+        return rows - rows[..., :1] * self.shear

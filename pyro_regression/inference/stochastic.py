@@ -1,0 +1,144 @@
+"""Ordinary stochastic SVI: Pyro's own loop and optimisers, on minibatches."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyro
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from pyro_regression.alerts import ConvergenceWarning, warn
+from pyro_regression.data import Rows
+from pyro_regression.guides import Delta, Guide, MultivariateNormal
+from pyro_regression.hardware import cpu_threads
+from pyro_regression.inference.ascent import Ledger
+from pyro_regression.inference.judge import narrowing
+from pyro_regression.inference.optimum import MOST_STEPS, find_optimum
+from pyro_regression.inference.outcome import Diagnostics, Outcome, guide_draws, in_chains
+from pyro_regression.inference.settings import Settings
+from pyro_regression.inference.step import Estimate
+from pyro_regression.inference.target import Target
+from pyro_regression.model import Model
+from pyro_regression.numerics import moved
+
+STEPS = 2000  # unless num_steps says otherwise
+FARTHEST, WIDEST = 1.0, 2.0  # in posterior sds: a converged guide's means from the optimum, and its sds
+
+_TRACING = threading.RLock()  # Pyro's handler stack, parameter store and random state belong to the process
+
+Batches = Iterator[tuple[tuple[Tensor, Tensor], dict[str, Tensor]]]
+
+
+def run_stochastic(
+    model: Model,
+    guide: Callable[..., Any],
+    rows: Rows,
+    target: Target | None,
+    settings: Settings,
+    generator: torch.Generator,
+    bar: tqdm,
+) -> Outcome:
+    """Take a set number of steps. With a `target`, hold the result against the natural-gradient optimum."""
+    # The optimum comes first, so that what it refuses, such as separated data, is refused before the long run.
+    best = None if target is None else find_optimum(target, MultivariateNormal, Ledger(MOST_STEPS)).estimate
+    ledger, device = Ledger(settings.num_steps or STEPS, bar.update), generator.device
+    bar.total = ledger.limit
+    batches = _batches(moved(rows.block(device)._asdict(), device, model.dtype), settings.batch_size)
+
+    with _isolated(guide, generator), cpu_threads((settings.batch_size or len(rows)) * len(rows.names)):
+        if isinstance(guide, Guide):
+            with guide.on(device):
+                _optimise(guide.model, guide, batches, settings, ledger)
+                coordinates, loc, spread = moved((model.coordinates, guide.loc, guide.spread()), device)
+            draws, estimates = guide_draws(coordinates, loc, spread, settings.draws, generator)
+            name, point = guide.name, spread is None
+        else:
+            _optimise(model, guide, batches, settings, ledger)
+            draws, point = _traced_draws(model, guide, batches, settings.draws)
+            estimates = {site: values.mean((0, 1)) for site, values in draws.items()}
+            name = getattr(guide, "__name__", type(guide).__name__)
+
+    report = Diagnostics(name, "point" if point else "guide", None, ledger.limit, str(device))
+    if target is None or best is None:
+        warn("These data are too large to check whether SVI converged; look at fit.losses.", ConvergenceWarning)
+    else:
+        report = _compared(report, draws, target, best)
+    return Outcome(draws, estimates, ledger.losses, report)
+
+
+def _optimise(model: Model, guide: Callable[..., Any], batches: Batches, settings: Settings, ledger: Ledger) -> None:
+    svi = pyro.infer.SVI(model, guide, settings.optim, pyro.infer.Trace_ELBO())
+    while not ledger.spent:
+        args, keywords = next(batches)
+        ledger.record(svi.step(*args, **keywords))
+        if not math.isfinite(ledger.losses[-1]):
+            raise FloatingPointError(
+                f"The loss became {ledger.losses[-1]} at step {len(ledger.losses)}. Lower the learning rate, "
+                "or leave out optim to take natural-gradient steps."
+            )
+
+
+def _batches(data: dict[str, Any], size: int | None) -> Batches:
+    """The model's arguments for each step. A minibatch's weights are raised to stand for all the rows."""
+    data = {name: values for name, values in data.items() if values is not None}
+    y = data["y"]
+    while True:
+        batch = dict(data)
+        if size is not None and size < len(y):
+            chosen = torch.randint(len(y), (size,), device=y.device)
+            batch = {name: values[chosen] for name, values in data.items()}
+            batch["weights"] = batch.get("weights", y.new_ones(size)) * (len(y) / size)
+        yield (batch.pop("X"), batch.pop("y")), batch
+
+
+@contextmanager
+def _isolated(guide: Callable[..., Any], generator: torch.Generator) -> Iterator[None]:
+    """Leave the user's random state alone, and their parameter store unless the guide keeps its state there."""
+    gpus = [generator.device] if generator.device.type == "cuda" else []
+    with _TRACING, torch.random.fork_rng(gpus), ExitStack() as stack:
+        for default in [torch.default_generator, *(torch.cuda.default_generators[gpu.index] for gpu in gpus)]:
+            default.manual_seed(generator.initial_seed() ^ 1)
+        if isinstance(guide, torch.nn.Module):
+            stack.enter_context(pyro.get_param_store().scope())
+        yield
+
+
+@torch.no_grad()
+def _traced_draws(
+    model: Model, guide: Callable[..., Any], batches: Batches, count: int
+) -> tuple[dict[str, Tensor], bool]:
+    """Draws from a guide that the user brought, and whether it is a point."""
+    args, keywords = next(batches)
+
+    def draw() -> dict[str, Tensor]:
+        nodes = pyro.poutine.trace(guide).get_trace(*args, **keywords).nodes
+        sites = {site: nodes[site]["value"].double() for site in model.sites}
+        return {"coef": model.anchor.double()} | sites  # without columns there is no such site
+
+    first, second = draw(), draw()
+    point = all(first[site].equal(second[site]) for site in first)
+    draws = [first] if point else [draw() for _ in range(count)]
+    return {site: in_chains(torch.stack([draw[site] for draw in draws])) for site in first}, point
+
+
+def _compared(report: Diagnostics, draws: dict[str, Tensor], target: Target, best: Estimate) -> Diagnostics:
+    assert best.spread is not None
+    found = target.reported(target.coordinates.point(draws).flatten(0, 1))
+    loc = find_optimum(target, Delta, Ledger(MOST_STEPS)).estimate.loc if report.method == "point" else best.loc
+    sds = target.variances(best.spread).sqrt()
+    distance = float(((found.mean(0) - target.reported(loc)).abs() / sds).max())
+    width = float((found.std(0) / sds).max()) if len(found) >= 100 else 0.0
+    if distance <= FARTHEST + 4 * (report.method != "point") / len(found) ** 0.5 and width <= WIDEST:
+        return replace(report, converged=True, narrowing=narrowing(target, found.var(0), best.spread) if width else None)
+    warn(
+        f"SVI did not converge in {report.steps:,} steps: its means are up to {distance:.3g} posterior sds from the optimum"
+        + (f", and its sds up to {width:.3g} times too wide" if width > WIDEST else "")
+        + ". Take more steps with a decaying learning rate, or leave out optim to take natural-gradient steps.",
+        ConvergenceWarning,
+    )
+    return replace(report, converged=False)

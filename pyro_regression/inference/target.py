@@ -1,0 +1,168 @@
+"""The model's log density in the guides' coordinates, and its expansion under a guide."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from pyro_regression.data import Moments, Rows
+from pyro_regression.guides import Spread
+from pyro_regression.inference.curvature import Curvature
+from pyro_regression.inference.derivatives import Derivatives, Grid, differentiate
+from pyro_regression.inference.likelihood import Likelihood
+from pyro_regression.model import Model
+from pyro_regression.model.site_priors import LocationScale
+from pyro_regression.numerics import triangular_root
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A log density's mean, mean gradient and mean curvature under a guide."""
+
+    value: Tensor
+    gradient: Tensor
+    curvature: Curvature
+
+    def __add__(self, other: Self) -> Self:
+        curvature = self.curvature.blend(1, other.curvature, 1)
+        return type(self)(self.value + other.value, self.gradient + other.gradient, curvature)
+
+
+class Target:
+    """The unnormalised posterior over (b, θ).
+
+    Each row, each coefficient's prior and the intercept's prior sees b through one linear predictor.
+    The priors' predictors are the intercept, if b holds one, and the coefficients, in the user's units.
+    """
+
+    def __init__(self, model: Model, rows: Rows, moments: Moments, least_residual: float = 0.0) -> None:
+        """`least_residual` is added to the residuals' norm, to keep sigma above zero in a perfect fit."""
+        self.model, self.moments, self.least_residual = model, moments, least_residual
+        self.coordinates = model.coordinates
+        self.size = model.coordinates.linear_size
+        self.likelihood = Likelihood(model, rows, moments)
+        self.first = int(self.coordinates.has_intercept)  # where the coefficients start in b
+        self.intercept_row = self.coordinates.intercept_row(model.anchor)[: self.first]
+        self.basis = torch.cat([self.likelihood.basis, self.intercept_row])
+
+    def log_prob(self, b: Tensor, theta: Tensor) -> Tensor:
+        """The log density at a batch of points. It has a first derivative, which is already summed over rows."""
+        u = torch.addmm(self.likelihood.base, b, self.likelihood.basis.T)
+        value, by_u, by_theta = self.likelihood.value_and_gradient(u, theta)
+        tangent = torch.linalg.vecdot(by_u, u) + torch.linalg.vecdot(by_theta, theta)
+        prior = self._log_prior(self._predictors(b, self.coordinates.level), None, theta, jacobian=True)
+        return prior + (value - tangent.detach()) + tangent
+
+    def expand(self, loc: Tensor, spread: Spread | None) -> Expansion:
+        """The expansion under a Normal, whose value is then the ELBO, or at a point in the user's units."""
+        likelihood, prior = self.expand_parts(loc, spread)
+        total = likelihood + prior
+        if spread is None:
+            return total
+        entropy = spread.log_det() + len(loc) * math.log(2 * math.pi * math.e) / 2
+        return Expansion(total.value + entropy, total.gradient, total.curvature)
+
+    def expand_parts(self, loc: Tensor, spread: Spread | None) -> tuple[Expansion, Expansion]:
+        """The expansions of the log likelihood and of the log prior."""
+        b, basis = loc[: self.size], self.likelihood.basis
+        root = variance = None
+        if spread is None:
+            grid, loading = Grid.over(loc[self.size :], None), b.new_zeros(self.size, 0)
+        else:
+            grid, loading = Grid.over(loc[self.size :], spread.tail[self.size :]), spread.tail[: self.size]
+            root = spread.scale.transpose_times(basis)
+            root = root if spread.scale.basis is None else triangular_root(root.T).T
+            variance = spread.scale.variances() * self.coordinates.unit**2
+            variance[: self.first] = spread.scale.transpose_times(self.intercept_row).square().sum(1)
+        rows = self.likelihood.differentiate(basis @ b + self.likelihood.base, root, basis @ loading, grid)
+        mean = self._predictors(b, self.coordinates.level)
+        terms = partial(self._smooth_log_prior, jacobian=spread is not None)
+        priors = differentiate(terms, mean, variance, self._predictors(loading.T).T, grid)
+        return self._from_rows(rows), self._from_priors(priors)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the entries of `reported`, for messages."""
+        intercept = ["the intercept"] * self.first
+        return [*intercept, *map(repr, self.model.features), *self.coordinates.transforms, *intercept]
+
+    def reported(self, z: Tensor) -> Tensor:
+        """The entries of (b, θ) and, last, the combination that is the reported intercept, up to their units."""
+        return torch.cat([z, z @ self._reported_intercept.T], dim=-1)
+
+    def variances(self, spread: Spread) -> Tensor:
+        """Of the entries of `reported`."""
+        return torch.cat([spread.variances(), spread.transpose_times(self._reported_intercept).square().sum(1)])
+
+    def penalty(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """The L1 penalty on each of the priors' predictors and where its corner lies, in the units of b."""
+        stretch = self.coordinates.hyperparameters(theta).get("prior_scale")
+        coef, intercept = self.model.coef_prior, self.model.intercept_prior
+        weights, corners = coef.kinks(stretch), coef.loc
+        if intercept is not None:
+            zero = theta.new_zeros(())
+            weight, corner = (intercept.kinks(), intercept.loc) if isinstance(intercept, LocationScale) else (zero, zero)
+            weights = torch.cat([weight[None], weights])
+            corners = torch.cat([(corner - self.coordinates.level)[None], corners])
+        return weights * self.coordinates.unit, corners / self.coordinates.unit
+
+    def prior_precision(self, theta: Tensor) -> Tensor:
+        """One over the prior variance of each entry of b, with zero for the intercept."""
+        precisions = self.model.coef_prior.precisions(self.coordinates.hyperparameters(theta).get("prior_scale"))
+        return self._padded(precisions) * self.coordinates.unit**2
+
+    @cached_property
+    def _reported_intercept(self) -> Tensor:
+        row = self.coordinates.intercept_row(torch.zeros_like(self.model.anchor))[: self.first]
+        return torch.nn.functional.pad(row, (0, len(self.coordinates.transforms)))
+
+    def _predictors(self, b: Tensor, level: Tensor | float = 0.0) -> Tensor:
+        return torch.cat([b @ self.intercept_row.T + level, self.coordinates.coef(b)], dim=-1)
+
+    def _log_prior(self, predictors: Tensor, variance: Tensor | None, theta: Tensor, jacobian: bool) -> Tensor:
+        model, sites = self.model, self.coordinates.hyperparameters(theta)
+        stretch = sites["prior_scale"][:, None] if "prior_scale" in sites else None
+        intercept, coef = predictors[:, 0], predictors[:, self.first :]
+        if variance is None:
+            total = model.coef_prior.distribution(stretch).log_prob(coef).sum(-1, dtype=coef.dtype)
+        else:
+            total = model.coef_prior.expected_log_prob(coef, variance[self.first :], stretch).sum(-1)
+        if model.intercept_prior is not None and variance is None:
+            total = total + model.intercept_prior.distribution().log_prob(intercept)
+        elif model.intercept_prior is not None and variance is not None:
+            total = total + model.intercept_prior.expected_log_prob(intercept, variance[0])
+        for name, hyperprior in model.hyperpriors.items():
+            total = total + hyperprior.log_prob(sites[name])
+        if self.least_residual:
+            total = total - self.least_residual**2 * model.family.information(**model.parameters(sites)) / 2
+        return total + self.coordinates.log_jacobian(theta, sites) if jacobian else total
+
+    def _smooth_log_prior(self, predictors: Tensor, variance: Tensor | None, theta: Tensor, jacobian: bool) -> Tensor:
+        """At a point, an L1 term counts in the value but not in the derivatives: the step treats it exactly."""
+        if variance is None:
+            kinked = self.penalty(theta[0].detach())[0] > 0
+            predictors = torch.where(kinked, predictors.detach(), predictors)
+        return self._log_prior(predictors, variance, theta, jacobian)
+
+    def _from_rows(self, rows: Derivatives) -> Expansion:
+        basis = self.likelihood.basis
+        core = torch.block_diag(rows.curvature, basis.new_zeros(self.first, self.first))
+        curvature = Curvature(self.basis, core, basis.new_zeros(self.size), basis.T @ rows.cross, rows.corner)
+        return Expansion(rows.value, torch.cat([rows.slope @ basis, rows.hyper_slope]), curvature)
+
+    def _from_priors(self, priors: Derivatives) -> Expansion:
+        first, unit = self.first, self.coordinates.unit
+
+        def by_b(x: Tensor) -> Tensor:
+            return self._padded(x[..., first:]) * unit + x[..., :first] @ self.intercept_row
+
+        core = torch.cat([torch.zeros_like(self.likelihood.base), priors.curvature[:first]]).diag()
+        diagonal = self._padded(priors.curvature[first:].clamp(min=0)) * unit**2
+        curvature = Curvature(self.basis, core, diagonal, by_b(priors.cross.T).T, priors.corner)
+        return Expansion(priors.value, torch.cat([by_b(priors.slope), priors.hyper_slope]), curvature)
+
+    def _padded(self, per_coef: Tensor) -> Tensor:
+        return torch.nn.functional.pad(per_coef, (self.first, 0))

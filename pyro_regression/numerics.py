@@ -1,0 +1,110 @@
+"""Tensor routines that know nothing of regression."""
+
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Transform
+
+EPSILON = torch.finfo(torch.float64).eps
+
+
+def moved(item: Any, device: torch.device, dtype: torch.dtype = torch.float64) -> Any:
+    """A copy of `item` with the tensors inside it, at any depth, on `device`.
+
+    Copied distributions do not validate their arguments, which would cost a read on the host each time.
+    """
+    clones: dict[int, Any] = {}  # a transform and its inverse refer to each other
+
+    def copy(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return item.detach().to(device, dtype if item.is_floating_point() else None)
+        if isinstance(item, dict):
+            return {key: copy(value) for key, value in item.items()}
+        if type(item) in (list, tuple):
+            return type(item)(map(copy, item))
+        if not isinstance(item, Distribution | Transform) and not is_dataclass(type(item)):
+            return item
+        if id(item) not in clones:
+            clone = clones[id(item)] = object.__new__(type(item))
+            vars(clone).update(copy(vars(item)), **{"_validate_args": False} if isinstance(item, Distribution) else {})
+        return clones[id(item)]
+
+    return copy(item)
+
+
+def eye(size: int, like: Tensor) -> Tensor:
+    return torch.eye(size, dtype=like.dtype, device=like.device)
+
+
+def randn(*shape: int, generator: torch.Generator) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=torch.float64, device=generator.device)
+
+
+def invert_upper(triangle: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(triangle, eye(len(triangle), triangle), upper=True)
+
+
+def triangular_root(matrix: Tensor) -> Tensor:
+    """The upper triangle with a non-negative diagonal that has the same Gram matrix as `matrix`."""
+    triangle = torch.linalg.qr(matrix, mode="r").R
+    return triangle * torch.where(triangle.diagonal() < 0, -1, 1)[:, None]
+
+
+def _unit_diagonal(gram: Tensor) -> tuple[Tensor, Tensor]:
+    norms = gram.diagonal().abs().sqrt()
+    norms = torch.where(norms > 0, norms, 1)
+    return gram / norms / norms[:, None], norms
+
+
+def psd_root(gram: Tensor) -> Tensor:
+    """A matrix whose Gram matrix is `gram`, with any negative eigenvalues taken as zero."""
+    root, failed = torch.linalg.cholesky_ex(gram, upper=True)
+    if not failed:
+        return root
+    scaled, norms = _unit_diagonal(gram)
+    values, vectors = torch.linalg.eigh(scaled)
+    return values.clamp(min=0).sqrt()[:, None] * vectors.T * norms
+
+
+def preconditioner(gram: Tensor) -> tuple[Tensor, Tensor] | None:
+    """A change of basis that makes the columns behind `gram` nearly orthonormal, and its inverse.
+
+    A Gram matrix loses twice the digits that its columns' conditioning costs. Where that leaves ten
+    or more, no change is needed and the answer is None.
+    """
+    scaled, norms = _unit_diagonal(gram)
+    root, failed = torch.linalg.cholesky_ex(scaled, upper=True)
+    if not failed and invert_upper(root).square().sum(1).max() < 1e5:
+        return None
+    values, vectors = torch.linalg.eigh(scaled)
+    lengths = values.clamp(min=1e-14).sqrt()
+    return vectors / lengths / norms[:, None], lengths[:, None] * vectors.T * norms
+
+
+@cache
+def _hermite(order: int) -> np.ndarray:
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    return np.stack([nodes, weights / weights.sum()])
+
+
+def normal_quadrature(order: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Gauss–Hermite nodes and weights for an expectation under the standard Normal."""
+    nodes, weights = like.new_tensor(_hermite(order))
+    return nodes, weights
+
+
+def quadrature_order(width: float) -> int:
+    """The nodes needed for a Normal that is `width` times as wide as the integrand's features."""
+    return next((order for limit, order in [(0.05, 2), (0.25, 3), (0.6, 6), (1.5, 12)] if width < limit), 32)
+
+
+def normal_expectation(f: Callable[[Tensor], Tensor], mean: Tensor, variance: Tensor, order: int) -> Tensor:
+    """E f(x) for x ~ Normal(mean, variance), element by element."""
+    nodes, weights = normal_quadrature(order, mean)
+    points = mean + variance.sqrt() * nodes.reshape(-1, *[1] * mean.ndim)
+    return torch.tensordot(weights, f(points), dims=1)

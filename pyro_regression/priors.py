@@ -1,0 +1,126 @@
+"""Priors on coefficients: what users write, and the formulas behind each kind."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+
+class Prior:
+    """A kind of location–scale prior. Its formulas take the location and the scale as tensors."""
+
+    loc: Any = 0.0
+    scale: Any = None
+    kink: ClassVar[float] = 0.0  # the log density's slope on each side of a corner at loc, at scale 1
+    precision: ClassVar[float]  # one over the variance, at scale 1
+
+    @staticmethod
+    def distribution(loc: Tensor, scale: Tensor) -> dist.Distribution:
+        raise NotImplementedError
+
+    @classmethod
+    def expected_log_prob(cls, loc: Tensor, scale: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        """The mean of the log density under Normal(mean, variance)."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Proper(Prior):
+    loc: Any = 0.0
+    scale: Any = None
+
+    def __new__(cls, *positional: Any, **keywords: Any) -> Self:
+        if len(positional) == 1 and not keywords:
+            name = cls.__name__
+            raise TypeError(f"{name} with one bare number is ambiguous: write {name}(scale=…) or {name}(loc=…).")
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        if not np.isfinite(numbers(self.loc, f"{name}'s loc")).all():
+            raise ValueError(f"{name}'s loc must be finite, not {self.loc}.")
+        if isinstance(self.scale, Distribution):
+            require_positive_support(self.scale, f"{name}'s scale")
+        elif isinstance(self.scale, str):
+            if self.scale != "learn":
+                raise ValueError(f"{name}'s scale must be a number, a distribution or 'learn', not {self.scale!r}.")
+        elif self.scale is not None:
+            scale = numbers(self.scale, f"{name}'s scale")
+            if not ((scale > 0) & np.isfinite(scale)).all():
+                raise ValueError(f"{name}'s scale must be positive and finite, not {self.scale}.")
+
+
+class Normal(_Proper):
+    """A Normal prior, whose MAP is Ridge regression.
+
+    `loc` and `scale` are in the coefficients' own units, and may be vectors. A `scale` of None is set
+    from the data, a distribution is the prior of a learned scale, and "learn" learns it under a default.
+    """
+
+    precision = 1.0
+
+    @staticmethod
+    def distribution(loc: Tensor, scale: Tensor) -> dist.Distribution:
+        return dist.Normal(loc, scale, validate_args=False)
+
+    @classmethod
+    def expected_log_prob(cls, loc: Tensor, scale: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        return cls.distribution(loc, scale).log_prob(mean) - variance / (2 * scale**2)
+
+
+class Laplace(_Proper):
+    """A Laplace prior, whose MAP is the LASSO. The arguments are those of `Normal`."""
+
+    kink = 1.0
+    precision = 0.5
+
+    @staticmethod
+    def distribution(loc: Tensor, scale: Tensor) -> dist.Distribution:
+        return dist.Laplace(loc, scale, validate_args=False)
+
+    @classmethod
+    def expected_log_prob(cls, loc: Tensor, scale: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        width = (2 * variance).sqrt()
+        z = (mean - loc) / width
+        distance = width * (z * z.erf() + (-z * z).exp() / math.sqrt(math.pi))
+        return cls.distribution(loc, scale).log_prob(loc) - distance / scale
+
+
+@dataclass(frozen=True)
+class Flat(Prior):
+    """The improper uniform prior, whose MAP is maximum likelihood."""
+
+    precision = 0.0
+
+    @staticmethod
+    def distribution(loc: Tensor, scale: Tensor) -> dist.Distribution:
+        # Pyro's ImproperUniform cannot be sampled, and NUTS and autoguides start from a sample.
+        return dist.Normal(loc, scale, validate_args=False).mask(False)
+
+    @classmethod
+    def expected_log_prob(cls, loc: Tensor, scale: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        return torch.zeros_like(mean)
+
+
+def numbers(values: Any, what: str) -> np.ndarray:
+    """A number or a vector of them, as an array."""
+    try:
+        return np.array(values.tolist() if isinstance(values, Tensor) else values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{what} must be a number or a vector of numbers, not {values!r}.") from error
+
+
+def require_scalar(prior: Distribution, what: str) -> None:
+    if prior.batch_shape or prior.event_shape or prior.support is None or prior.support.is_discrete:
+        raise ValueError(f"The prior on {what} must be a continuous distribution of one number, not {prior}.")
+
+
+def require_positive_support(prior: Distribution, what: str) -> None:
+    require_scalar(prior, what)
+    if getattr(prior.support, "lower_bound", -1) < 0:
+        raise ValueError(f"The prior on {what} must allow only positive values, as HalfNormal does; {prior} does not.")
