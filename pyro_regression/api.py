@@ -14,7 +14,7 @@ from pyro_regression.data.inputs import Missing
 from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide, make_guide
-from pyro_regression.hardware import choose_device, choose_dtype, cpu_threads, has_room
+from pyro_regression.hardware import choose_device, choose_dtype, workspace, has_room
 from pyro_regression.inference import Settings, train
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
 from pyro_regression.numerics import moved
@@ -54,7 +54,11 @@ def fit(
         family.check(rows)
         settings.check_size(rows)
         placed, moments = _scan(rows, device)
-        model = moved(build_model(rows, moments, family, prior, intercept_prior, fit_intercept), rows.table.device, dtype)
+        model = moved(
+            build_model(rows, moments, family, prior, intercept_prior, fit_intercept),
+            rows.table.device,
+            dtype,
+        )
         pair = model, make_guide(model, "multivariate_normal" if guide == "auto" else guide)
         return _run(*pair, rows, placed, moments, settings)
 
@@ -81,7 +85,11 @@ def make_model(
     with _reading(X, y, missing, weights=weights, offset=offset, trials=trials) as rows:
         family.check(rows)
         moments = Moments.of(rows, rows.table.device)
-        return moved(build_model(rows, moments, family, prior, intercept_prior, fit_intercept), rows.table.device, dtype)
+        return moved(
+            build_model(rows, moments, family, prior, intercept_prior, fit_intercept),
+            rows.table.device,
+            dtype,
+        )
 
 
 def run_svi(
@@ -114,7 +122,9 @@ def run_svi(
     settings = Settings(correct, draws, seed, progress, optim, num_steps, batch_size)
     if not isinstance(guide, Guide):  # it is tied to the model where that is
         if device != "auto" and choose_device(device, model.device, 0) != model.device:
-            raise ValueError(f"Your own guide trains where its model is, on {model.device}; make the model from X on {device}.")
+            raise ValueError(
+                f"Your own guide trains where its model is, on {model.device}; make the model from X on {device}."
+            )
         device = model.device
     with _reading(X, y, missing, weights=weights, offset=offset, trials=trials) as rows:
         model.family.check(rows)
@@ -127,7 +137,7 @@ def run_svi(
 def _reading(X: Data, y: Data, missing: Missing, **per_row: Data) -> Iterator[Rows]:
     """The checked rows, under the settings of torch that work on them needs."""
     table = as_table(X)
-    with torch.inference_mode(False), torch.enable_grad(), cpu_threads(len(table) * len(table.names)):
+    with workspace(len(table) * len(table.names)):
         yield read_rows(table, y, missing, **per_row)
 
 
@@ -139,7 +149,11 @@ def _scan(rows: Rows, device: str | torch.device) -> tuple[Rows, Moments]:
     return placed, Moments.of(placed, device)
 
 
-def _run(model: Model, guide: Callable[..., Any], rows: Rows, placed: Rows, moments: Moments, settings: Settings) -> Fit:
+def _run(
+    model: Model, guide: Callable[..., Any], rows: Rows, placed: Rows, moments: Moments, settings: Settings
+) -> Fit:
     draws, estimates, losses, diagnostics = train(model, guide, placed, moments, settings)
-    sites, means = ({name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates))
+    sites, means = (
+        {name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates)
+    )
     return Fit(model, guide, np.array(losses), diagnostics, rows, sites, means)

@@ -1,4 +1,4 @@
-"""Where the work runs: the device, the precision, and the CPU's threads."""
+"""Where the work runs: the device, the precision, and torch's settings."""
 
 import threading
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.distributions import Distribution
 
 GPU_NUMBERS = 10_000_000  # entries of X from which device="auto" moves the work to a GPU
 THREADED_NUMBERS = 200_000  # entries from which a second CPU thread gains more than it risks
@@ -15,7 +16,13 @@ THREADED_NUMBERS = 200_000  # entries from which a second CPU thread gains more 
 def choose_device(device: str | torch.device, home: torch.device, numbers: int) -> torch.device:
     """The device for work on this many `numbers`, which now lie on `home`."""
     if device == "auto":
-        device = home if home.type == "cuda" else "cuda" if numbers >= GPU_NUMBERS and torch.cuda.is_available() else "cpu"
+        device = (
+            home
+            if home.type == "cuda"
+            else "cuda"
+            if numbers >= GPU_NUMBERS and torch.cuda.is_available()
+            else "cpu"
+        )
     kind = str(device).partition(":")[0]
     if kind not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
@@ -23,7 +30,9 @@ def choose_device(device: str | torch.device, home: torch.device, numbers: int) 
         return torch.device("cpu")
     index, count = torch.device(device).index, torch.cuda.device_count()
     if not torch.cuda.is_available() or (index or 0) >= count:
-        raise ValueError(f"device={str(device)!r} was asked for, but torch sees {count} CUDA GPUs; use 'cpu' or 'auto'.")
+        raise ValueError(
+            f"device={str(device)!r} was asked for, but torch sees {count} CUDA GPUs; use 'cpu' or 'auto'."
+        )
     return torch.device("cuda", torch.cuda.current_device() if index is None else index)
 
 
@@ -39,26 +48,35 @@ def choose_dtype(dtype: Any) -> torch.dtype:
     raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
 
 
-class _Threads:
-    """Small operations run 10 to 50 times slower on several threads as soon as another process takes a core."""
+class _Workspace:
+    """Holds torch's process-wide settings for the length of some work, and then restores the user's.
+
+    Small operations run 10 to 50 times slower on several threads as soon as another process takes a core.
+    And a distribution that validates its arguments reads them on the host, and raises at a trial
+    step that overflows, where it need only be rejected.
+    """
 
     def __init__(self) -> None:
-        self.lock, self.users, self.usual = threading.Lock(), 0, 1
+        self.lock, self.users, self.threads, self.validates = threading.Lock(), 0, 1, True
 
     @contextmanager
     def __call__(self, numbers: int) -> Iterator[None]:
-        """Use one thread for operations on this few `numbers`, and then the user's setting again."""
+        """For work whose operations touch about this many `numbers`."""
         with self.lock:
-            # A new thread inherits the latest setting, so only the first user can see the real one.
-            current = torch.get_num_threads()
-            self.usual, self.users = self.usual if self.users else current, self.users + 1
-            torch.set_num_threads(self.usual if numbers >= THREADED_NUMBERS else 1)
+            current = torch.get_num_threads(), Distribution._validate_args
+            if not self.users:  # a later one would find the settings of the first
+                self.threads, self.validates = current
+            self.users += 1
+            torch.set_num_threads(self.threads if numbers >= THREADED_NUMBERS else 1)
+            Distribution.set_default_validate_args(False)
         try:
-            yield
+            with torch.inference_mode(False), torch.enable_grad():
+                yield
         finally:
             with self.lock:
                 self.users -= 1
-                torch.set_num_threads(self.usual)
+                torch.set_num_threads(self.threads)
+                Distribution.set_default_validate_args(self.validates and not self.users)
 
 
-cpu_threads = _Threads()
+workspace = _Workspace()

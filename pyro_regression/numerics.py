@@ -14,10 +14,7 @@ EPSILON = torch.finfo(torch.float64).eps
 
 
 def moved(item: Any, device: torch.device, dtype: torch.dtype = torch.float64) -> Any:
-    """A copy of `item` with the tensors inside it, at any depth, on `device`.
-
-    Copied distributions do not validate their arguments, which would cost a read on the host each time.
-    """
+    """A copy of `item` with the tensors inside it, at any depth, on `device`."""
     clones: dict[int, Any] = {}  # a transform and its inverse refer to each other
 
     def copy(item: Any) -> Any:
@@ -31,7 +28,7 @@ def moved(item: Any, device: torch.device, dtype: torch.dtype = torch.float64) -
             return item
         if id(item) not in clones:
             clone = clones[id(item)] = object.__new__(type(item))
-            vars(clone).update(copy(vars(item)), **{"_validate_args": False} if isinstance(item, Distribution) else {})
+            vars(clone).update(copy(vars(item)))
         return clones[id(item)]
 
     return copy(item)
@@ -42,7 +39,19 @@ def eye(size: int, like: Tensor) -> Tensor:
 
 
 def randn(*shape: int, generator: torch.Generator) -> Tensor:
-    return torch.randn(shape, generator=generator, dtype=torch.float64, device=generator.device)
+    """Standard Normal noise in float64. It is drawn in float32, which is several times faster."""
+    return torch.randn(shape, generator=generator, dtype=torch.float32, device=generator.device).double()
+
+
+def in_pieces(f: Callable[[Tensor], dict[str, Tensor]], x: Tensor, width: int) -> dict[str, Tensor]:
+    """`f(x)` for a row-wise `f` that works on `width` numbers a row, without temporaries as large as its result."""
+    size, results = max(2**18 // max(width, 1), 64), dict[str, Tensor]()
+    for start in range(0, len(x), size):
+        for name, values in f(x[start : start + size]).items():
+            if name not in results:
+                results[name] = values.new_empty(len(x), *values.shape[1:])
+            results[name][start : start + size] = values
+    return results
 
 
 def invert_upper(triangle: Tensor) -> Tensor:

@@ -127,7 +127,9 @@ def _span(X: Tensor, y: Tensor) -> Span:
         triangle = triangular_root(torch.column_stack([X, y]))
         variances = invert_upper(triangle[:-1, :-1]).square().sum(1)
         if variances.sum() < ROUNDING**-2:
-            return Span(width, torch.zeros_like(norms, dtype=torch.bool), variances * norms, float(triangle[-1, -1]))
+            return Span(
+                width, torch.zeros_like(norms, dtype=torch.bool), variances * norms, float(triangle[-1, -1])
+            )
     left, values, right = torch.linalg.svd(X, full_matrices=False)
     kept = values > ROUNDING
     left, values, right = left[:, kept], values[kept], right[kept]

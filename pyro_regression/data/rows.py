@@ -51,7 +51,9 @@ class Rows:
     def take(self, rows: np.ndarray) -> Self:
         """The rows at these positions."""
         vectors = {name: vector[torch.from_numpy(rows)] for name, vector in self.vectors.items()}
-        return replace(self, vectors=vectors, positions=rows if self.positions is None else self.positions[rows])
+        return replace(
+            self, vectors=vectors, positions=rows if self.positions is None else self.positions[rows]
+        )
 
     def counted(self) -> Self:
         """The rows whose weight is not zero."""

@@ -102,11 +102,15 @@ def _frame_table(frame: Any) -> Table:
     if is_polars(frame):
         numeric = [dtype.is_numeric() or dtype.to_python() is bool for dtype in frame.dtypes]
     else:
-        numeric = [dtype.kind in "biuf" or is_numeric(frame.iloc[:, i]) for i, dtype in enumerate(frame.dtypes)]
+        numeric = [
+            dtype.kind in "biuf" or is_numeric(frame.iloc[:, i]) for i, dtype in enumerate(frame.dtypes)
+        ]
     if other := [name for name, ok in zip(names, numeric, strict=True) if not ok]:
         raise TypeError(
             f"X has columns that are not real numbers: {listing(other)}. Text, dates and categories need "
             'a formula, as in pr.fit("y ~ x + C(group)", frame), or your own numeric coding.'
         )
     # A view of its own, so that columns added to the user's frame later do not reach the fit.
-    return Table(frame.clone() if is_polars(frame) else frame.copy(deep=False), names, True, not is_polars(frame))
+    return Table(
+        frame.clone() if is_polars(frame) else frame.copy(deep=False), names, True, not is_polars(frame)
+    )

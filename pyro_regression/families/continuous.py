@@ -17,7 +17,7 @@ class Gaussian(Family):
     least_squares = True
 
     def distribution(self, eta: Tensor, sigma: Tensor) -> dist.Distribution:
-        return dist.Normal(eta, sigma, validate_args=False)
+        return dist.Normal(eta, sigma)
 
     def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:
         return {"sigma": dist.Exponential(1 / scale)}
@@ -28,7 +28,9 @@ class Gaussian(Family):
     def information(self, sigma: Tensor) -> Tensor:
         return sigma**-2
 
-    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor) -> Tensor:
+    def expected_log_prob(
+        self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor
+    ) -> Tensor:
         return Normal.expected_log_prob(y, parameters["sigma"], mean, variance)
 
 
@@ -40,7 +42,7 @@ class StudentT(Family):
     df: Parameter = None
 
     def distribution(self, eta: Tensor, sigma: Tensor, df: Tensor) -> dist.Distribution:
-        return dist.StudentT(df, eta, sigma, validate_args=False)
+        return dist.StudentT(df, eta, sigma)
 
     def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:
         return {"sigma": dist.Exponential(1 / scale), "df": dist.Gamma(scale.new_tensor(2.0), 0.1)}
@@ -61,7 +63,7 @@ class Gamma(Family):
     support = "positive"
 
     def distribution(self, eta: Tensor, shape: Tensor) -> dist.Distribution:
-        return dist.Gamma(shape, shape * (-eta).exp(), validate_args=False)
+        return dist.Gamma(shape, shape * (-eta).exp())
 
     def supports(self, y: Tensor) -> Tensor:
         return y > 0
@@ -82,7 +84,7 @@ class Beta(Family):
     support = "strictly between 0 and 1"
 
     def distribution(self, eta: Tensor, precision: Tensor) -> dist.Distribution:
-        return dist.Beta(precision * eta.sigmoid(), precision * (-eta).sigmoid(), validate_args=False)
+        return dist.Beta(precision * eta.sigmoid(), precision * (-eta).sigmoid())
 
     def supports(self, y: Tensor) -> Tensor:
         return (y > 0) & (y < 1)

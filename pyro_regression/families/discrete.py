@@ -39,7 +39,7 @@ class Bernoulli(_Successes):
     takes_labels = True
 
     def distribution(self, eta: Tensor) -> dist.Distribution:
-        return dist.Bernoulli(logits=self.log_odds(eta), validate_args=False)
+        return dist.Bernoulli(logits=self.log_odds(eta))
 
     def supports(self, y: Tensor) -> Tensor:
         return (y == 0) | (y == 1)
@@ -53,14 +53,14 @@ class Binomial(_Successes):
     def distribution(self, eta: Tensor, trials: Tensor) -> dist.Distribution:
         # torch writes this density with |logits|, whose second derivative autograd gets wrong at exactly 0.
         logits = self.log_odds(eta) + torch.finfo(eta.dtype).tiny
-        return dist.Binomial(trials, logits=logits, validate_args=False)
+        return dist.Binomial(trials, logits=logits)
 
 
 class Poisson(_Counts):
     """Counts whose variance is their mean."""
 
     def distribution(self, eta: Tensor) -> dist.Distribution:
-        return dist.Poisson(eta.exp(), validate_args=False)
+        return dist.Poisson(eta.exp())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +70,7 @@ class NegativeBinomial(_Counts):
     shape: Parameter = None
 
     def distribution(self, eta: Tensor, shape: Tensor) -> dist.Distribution:
-        return dist.NegativeBinomial(shape, logits=eta - shape.log(), validate_args=False)
+        return dist.NegativeBinomial(shape, logits=eta - shape.log())
 
     def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:
         return {"shape": dispersion_prior(scale)}

@@ -35,19 +35,21 @@ class Guide(nn.Module):
 
         coordinates, z = self.model.coordinates, self.loc
         if (spread := self.spread()) is not None:
-            standard = dist.Normal(torch.zeros_like(z), 1.0, validate_args=False).to_event(1)
+            standard = dist.Normal(torch.zeros_like(z), 1.0).to_event(1)
             z = z + spread.times(pyro.sample("_noise", standard, infer={"is_auxiliary": True}))
         sites = coordinates.sites(z)
         if spread is not None:
-            log_jacobian = spread.log_det() + coordinates.log_jacobian(z[..., coordinates.linear_size :], sites)
+            log_jacobian = spread.log_det() + coordinates.log_jacobian(
+                z[..., coordinates.linear_size :], sites
+            )
             pyro.factor("_jacobian", -log_jacobian, has_rsample=True)
 
         coef = sites.pop("coef")
-        values = {name: pyro.sample(name, dist.Delta(value, validate_args=False)) for name, value in sites.items()}
+        values = {name: pyro.sample(name, dist.Delta(value)) for name, value in sites.items()}
         if self.model.features:
             with pyro.plate("feature", coef.shape[-1], dim=-1, device=coef.device):
                 coef = coef.squeeze(-2) if coef.ndim > 1 else coef  # vectorised particles leave this dim free
-                values["coef"] = pyro.sample("coef", dist.Delta(coef, validate_args=False))
+                values["coef"] = pyro.sample("coef", dist.Delta(coef))
         return values
 
     @property
@@ -62,7 +64,10 @@ class Guide(nn.Module):
         """Become the distribution with this mean and spread."""
         state = {"loc": loc} | ({} if spread is None else self._encode(spread))
         self.state = nn.ParameterDict(
-            {name: value.to(self.model.device, self.model.dtype, copy=True).contiguous() for name, value in state.items()}
+            {
+                name: value.to(self.model.device, self.model.dtype, copy=True).contiguous()
+                for name, value in state.items()
+            }
         )
 
     @contextmanager
@@ -118,9 +123,13 @@ class MultivariateNormal(Guide):
 
     def _initial_spread(self, sds: Tensor) -> Spread:
         size, rank = self.model.coordinates.linear_size, self.model.row_count + 1
-        identity = torch.eye(size, rank if Scale.is_low_rank(size, rank) else size, dtype=sds.dtype, device=sds.device)
+        identity = torch.eye(
+            size, rank if Scale.is_low_rank(size, rank) else size, dtype=sds.dtype, device=sds.device
+        )
         basis = identity if Scale.is_low_rank(size, rank) else None
-        return Spread(Scale(sds[:size], basis, identity[: identity.shape[1]]), super()._initial_spread(sds).tail)
+        return Spread(
+            Scale(sds[:size], basis, identity[: identity.shape[1]]), super()._initial_spread(sds).tail
+        )
 
     def _encode(self, spread: Spread) -> dict[str, Tensor]:
         scale, size = spread.scale, len(spread.scale.outer)

@@ -108,7 +108,10 @@ def _reverses(here: Visit, there: Visit) -> bool:
     """Whether the guide's width swings back and forth, as it does where the curvature depends steeply on it."""
     if here.at.spread is None or there.at.spread is None or there.next.spread is None:
         return False
-    before, after = there.at.spread.log_det() - here.at.spread.log_det(), there.next.spread.log_det() - there.at.spread.log_det()
+    before, after = (
+        there.at.spread.log_det() - here.at.spread.log_det(),
+        there.next.spread.log_det() - there.at.spread.log_det(),
+    )
     return bool(after / before < -0.5)
 
 

@@ -1,22 +1,23 @@
 """Draw from the posterior itself, where the guide is not close enough to it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyro_regression.guides import Spread
 from pyro_regression.inference.hmc import Chains
 from pyro_regression.inference.mixing import mixing
+from pyro_regression.inference.step import Estimate
 from pyro_regression.inference.target import Target
-from pyro_regression.inference.transport import Transport
+from pyro_regression.inference.transport import LearnedScaleTransport, Transport
+from pyro_regression.numerics import in_pieces
 
-CHAINS, SHORTEST = 40, 100  # R-hat reads high on shorter chains, however good their draws
+FEWEST_DRAWS = 4000
 GOOD_R_HAT, GOOD_ESS = 1.015, 2000
 USABLE_R_HAT, USABLE_ESS = 1.02, 1000  # short of these, or with many divergences, the draws are not trusted
-MOST_PASSES = 10_000  # over the rows, each for all chains at once
+MOST_PASSES = 20_000  # over the rows, each for all chains at once
 
 
 class Correction(NamedTuple):
@@ -29,31 +30,51 @@ class Correction(NamedTuple):
 
     @property
     def trusted(self) -> bool:
-        return self.r_hat <= USABLE_R_HAT and self.ess >= USABLE_ESS and self.divergences <= self.transitions / 100
+        return (
+            self.r_hat <= USABLE_R_HAT
+            and self.ess >= USABLE_ESS
+            and self.divergences <= self.transitions / 100
+        )
 
 
-def correct(target: Target, loc: Tensor, spread: Spread, draws: int, generator: torch.Generator, tick: Callable[[], object]) -> Correction:
-    """At least `draws` draws. The chains double in length, and are thinned to match, until they have mixed."""
-    transport = Transport(target, loc, spread)
-    chains = Chains(transport.log_prob, CHAINS, sum(transport.sizes), transport.sizes[-1], generator, tick)
+def correct(
+    target: Target, guide: Estimate, draws: int, generator: torch.Generator, tick: Callable[[], object]
+) -> Correction:
+    """At least `draws` draws. The chains grow by half, and are thinned to match, until they have mixed."""
+    learned = "prior_scale" in target.coordinates.transforms
+    transport = (LearnedScaleTransport if learned else Transport)(target, guide)
+    # A pass over a tiny problem costs the same for any number of chains. But R-hat reads high on short ones.
+    width = 100 if len(target.likelihood) + sum(transport.sizes) <= 128 else 40
+    chains = Chains(transport.log_prob, width, sum(transport.sizes), generator, tick)
     chains.warm_up()
 
-    def run(count: int, thinning: int) -> Tensor:
-        kept = []
-        for _ in range(count):
-            for _ in range(thinning):
-                chains.advance()
-            kept.append(chains.x)
-        x = torch.stack(kept, dim=1)
-        return transport.points(x.flatten(0, 1), generator).unflatten(0, (CHAINS, count))
-
-    length, thinning = max(2 * math.ceil(draws / CHAINS / 2), SHORTEST), 1
-    z = run(length, thinning)
+    length, spacing = 2 * math.ceil(max(draws, FEWEST_DRAWS) / width / 2), 1.0
+    x = chains.run(length, spacing)
     while True:
-        sites = target.coordinates.sites(z)
-        r_hat, ess = mixing(torch.cat([site.reshape(CHAINS, length, -1).permute(2, 0, 1) for site in sites.values()]))
-        good = r_hat < GOOD_R_HAT and ess >= GOOD_ESS
-        if good or chains.passes + length * thinning * chains.steps > MOST_PASSES:
-            return Correction(sites, r_hat, ess, int(chains.divergences), CHAINS * length * thinning, chains.passes)
-        thinning *= 2
-        z = torch.cat([z[:, 1::2], run(length // 2, thinning)], dim=1)
+        spent = chains.passes + length * spacing * chains.steps / 2 > MOST_PASSES * max(
+            draws / FEWEST_DRAWS, 1
+        )
+        # Where x is much smaller than b, it is the cheaper place to see that the chains must go on.
+        if spent or transport.subspace is None or _is_good(*_mixing([x])):
+            sites = in_pieces(
+                lambda piece: target.coordinates.sites(transport.points(piece, generator)),
+                x.flatten(0, 1),
+                target.size,
+            )
+            sites = {name: site.unflatten(0, (width, length)) for name, site in sites.items()}
+            r_hat, ess = _mixing(sites.values())
+            if spent or _is_good(r_hat, ess):
+                return Correction(
+                    sites, r_hat, ess, int(chains.divergences), chains.transitions, chains.passes
+                )
+        chains.loosen()
+        spacing, kept = 1.5 * spacing, x[:, [draw for draw in range(length) if draw % 3]]
+        x = torch.cat([kept, chains.run(length - kept.shape[1], spacing)], dim=1)
+
+
+def _mixing(sites: Iterable[Tensor]) -> tuple[float, float]:
+    return mixing([torch.atleast_3d(site).cpu().numpy() for site in sites])
+
+
+def _is_good(r_hat: float, ess: float) -> bool:
+    return r_hat < GOOD_R_HAT and ess >= GOOD_ESS

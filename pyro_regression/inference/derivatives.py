@@ -25,8 +25,9 @@ class Grid(NamedTuple):
         noise, weights = loc.new_zeros(1, 0), loc.new_ones(1)
         if root is None:
             return cls(noise, loc[None], weights)
+        most = {1: 9, 2: 5}.get(len(loc), 3)
         for sd in root.norm(dim=0).tolist():
-            nodes, masses = normal_quadrature(min(quadrature_order(2 * sd), 9) if sd else 1, loc)
+            nodes, masses = normal_quadrature(min(quadrature_order(2 * sd), most) if sd else 1, loc)
             noise = torch.column_stack([noise.repeat_interleave(len(nodes), 0), nodes.repeat(len(noise))])
             weights = torch.outer(weights, masses).flatten()
         return cls(noise, loc + noise @ root.T, weights)
@@ -50,7 +51,9 @@ def gradients(output: Tensor, inputs: Sequence[Tensor], again: bool = False) -> 
     return torch.autograd.grad(output, inputs, create_graph=again, retain_graph=True, materialize_grads=True)
 
 
-def differentiate(terms: Terms, mean: Tensor, variance: Tensor | None, loading: Tensor, grid: Grid) -> Derivatives:
+def differentiate(
+    terms: Terms, mean: Tensor, variance: Tensor | None, loading: Tensor, grid: Grid
+) -> Derivatives:
     """Differentiate `terms` under a joint Normal.
 
     Given θ's noise ε, each predictor is Normal(mean + loading · ε, variance). None means a point.
@@ -72,4 +75,6 @@ def differentiate(terms: Terms, mean: Tensor, variance: Tensor | None, loading: 
     for j in range(count):
         by_predictor, by_theta = gradients(hyper_slope[:, j].sum(), [predictors, theta])
         cross[:, j], corner[j] = -by_predictor.sum(0), -by_theta.sum(0)
-    return Derivatives(*(x.detach() for x in (value, slope.sum(0), curvature, hyper_slope.sum(0), cross, corner)))
+    return Derivatives(
+        *(x.detach() for x in (value, slope.sum(0), curvature, hyper_slope.sum(0), cross, corner))
+    )

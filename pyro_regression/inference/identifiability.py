@@ -37,10 +37,17 @@ def check_design(model: Model, moments: Moments, posterior: bool) -> None:
             )
         aliased = moments.span(flat_intercept or bool(model.anchor.any()), among=flat).aliased
         if names := list(compress(compress(model.features, flat.tolist()), aliased.tolist())):
-            raise ValueError(f"{_aliasing(names)}, so a flat prior gives no unique answer. Drop some, or {_USE_A_PRIOR}.")
+            raise ValueError(
+                f"{_aliasing(names)}, so a flat prior gives no unique answer. Drop some, or {_USE_A_PRIOR}."
+            )
     for name in model.free_parameters:
-        if isinstance(model.hyperpriors[name], dist.MaskedDistribution) and moments.count <= flat_count + posterior:
-            raise ValueError(f"There are too few rows to estimate {name} under a flat prior; give it a proper one.")
+        if (
+            isinstance(model.hyperpriors[name], dist.MaskedDistribution)
+            and moments.count <= flat_count + posterior
+        ):
+            raise ValueError(
+                f"There are too few rows to estimate {name} under a flat prior; give it a proper one."
+            )
     if names := list(compress(model.features, _aliased(model, moments).tolist())):
         warn(f"{_aliasing(names)}. Only the prior determines these coefficients.")
 
@@ -58,7 +65,9 @@ def _aliased(model: Model, moments: Moments) -> torch.Tensor:
     # Wide columns always depend on each other. Only a constant or a copy is worth a word.
     columns = moments.columns(centred)[:, :-1] / moments.count**0.5
     constant = columns.norm(dim=0) <= ROUNDING * moments.mean[:-1].abs()
-    _, group, sizes = torch.cat([columns, moments.mean[None, :-1]]).unique(dim=1, return_inverse=True, return_counts=True)
+    _, group, sizes = torch.cat([columns, moments.mean[None, :-1]]).unique(
+        dim=1, return_inverse=True, return_counts=True
+    )
     return constant | (sizes[group] > 1)
 
 
@@ -72,18 +81,18 @@ def least_residual(model: Model, moments: Moments) -> float:
     floor = EPSILON * root_count * max(2 * size, 1000 * root_count * spread)
     if span.residual > floor or moments.count < span.rank + model.has_intercept + 0.5:
         return 0.0
-    warn("The model fits y exactly, so sigma is at rounding level. Is y constant, or is it among the columns?")
+    warn(
+        "The model fits y exactly, so sigma is at rounding level. Is y constant, or is it among the columns?"
+    )
     return floor
 
 
 def require_finite_maximum(target: Target, found: Ascent) -> None:
-    """Refuse a fit that is on its way to infinity: past a true maximum the density falls, and here it does not."""
-    last = found.last
+    """Refuse a fit that is on its way to infinity: its steps move the linear predictor, but not the density."""
+    last, likelihood = found.last, target.likelihood
     step = (last.next.loc - last.at.loc)[: target.size]
-    if step.abs().max() < 1e-4 or last.distance > 1e-3:
-        return
-    far = last.at.loc + torch.nn.functional.pad(step * 20, (0, len(last.at.loc) - target.size))
-    if target.expand(far, None).value > last.value - 1e-6:
+    move = likelihood.basis @ step
+    if move @ likelihood.gram @ move > max(1e4 * last.distance, 1e-3) ** 2:
         running = list(compress(target.names, (step.abs() > 0.01 * step.abs().max()).tolist()))
         raise ValueError(
             f"The data are separated: the fit improves without end along {', '.join(running[:12])}, as when a column "

@@ -17,7 +17,9 @@ def solve_lasso(root: Tensor, diagonal: Tensor, slope: Tensor, penalty: Tensor, 
     while True:
         change = x - start
         image = root @ change
-        objective = float(image @ image / 2 + change @ (diagonal * change / 2 - slope) + penalty @ (x.abs() - start.abs()))
+        objective = float(
+            image @ image / 2 + change @ (diagonal * change / 2 - slope) + penalty @ (x.abs() - start.abs())
+        )
         pull = slope - image @ root - diagonal * change
         active = (x != 0) | (penalty == 0)
         excess = torch.where(active, 0, pull.abs() - penalty * (1 + TOLERANCE)) / norms
@@ -36,7 +38,9 @@ def solve_lasso(root: Tensor, diagonal: Tensor, slope: Tensor, penalty: Tensor, 
 def solve_active(root: Tensor, diagonal: Tensor, active: Tensor, right: Tensor) -> Tensor:
     """P⁻¹ · right within the `active` entries, and zero elsewhere."""
     columns = active.nonzero()[:, 0]
-    return torch.zeros_like(right).index_copy(0, columns, _solve(_gram(root, diagonal, columns), right[columns]))
+    return torch.zeros_like(right).index_copy(
+        0, columns, _solve(_gram(root, diagonal, columns), right[columns])
+    )
 
 
 def _gram(root: Tensor, diagonal: Tensor, columns: Tensor) -> Tensor:

@@ -53,18 +53,18 @@ class Likelihood:
         """The number of rows that a pass visits."""
         return len(self.rows if self.kept is None else self.kept.X)
 
-    def value_and_gradient(self, u: Tensor, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The log likelihood at each of a batch of points, and its gradients by u and θ."""
-        value, by_u, by_theta = u.new_zeros(len(u)), torch.zeros_like(u), torch.zeros_like(theta)
-        theta = theta.detach().requires_grad_()
+    def log_prob(self, u: Tensor, theta: Tensor) -> Tensor:
+        """The log likelihood at each of a batch of points. It can be differentiated once."""
+        if self.kept is not None and self._block_rows(len(u)) >= len(self):
+            return self._log_prob(self.kept, u @ self.kept.X.T, None, theta)
+        # Autograd would keep every block in memory, so each is differentiated at once and only the tangent kept.
+        total, point = u.new_zeros(len(u)), [u.detach().requires_grad_(), theta.detach().requires_grad_()]
         for block in self._blocks(len(u)):
-            predictors = (u.detach() @ block.X.T).requires_grad_()
-            log_prob = self._log_prob(block, predictors, None, theta)
-            by_predictor, by_hyper = gradients(log_prob.sum(), [predictors, theta])
-            value += log_prob.detach()
-            by_u.addmm_(by_predictor, block.X)
-            by_theta += by_hyper
-        return value, by_u, by_theta
+            value = self._log_prob(block, point[0] @ block.X.T, None, point[1])
+            total = total + value.detach()
+            for x, slope in zip((u, theta), gradients(value.sum(), point), strict=True):
+                total = total + torch.linalg.vecdot(slope, x - x.detach())
+        return total
 
     def differentiate(self, u: Tensor, root: Tensor | None, loading: Tensor, grid: Grid) -> Derivatives:
         """Expected derivatives by u and θ, where u varies by root · rootᵀ and by `loading` with θ's noise.
@@ -113,11 +113,14 @@ class Likelihood:
     def _blocks(self, width: int) -> Iterator[Block]:
         if self.kept is None:
             yield from map(self._centred, self.rows.blocks(self.model.device, width))
-        elif (size := block_rows(self.model.device, len(self.basis) + width)) >= len(self):
+        elif (size := self._block_rows(width)) >= len(self):
             yield self.kept
         else:
             for start in range(0, len(self), size):
                 yield Block._make(None if part is None else part[start : start + size] for part in self.kept)
+
+    def _block_rows(self, width: int) -> int:
+        return block_rows(self.model.device, len(self.basis) + width)
 
     def _centred(self, block: Block) -> Block:
         X = block.X.new_empty(len(block.X), len(self.centre) + 1)

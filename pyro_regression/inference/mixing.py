@@ -1,52 +1,63 @@
 """R-hat and effective sample size, as in Vehtari et al. (2021), without the cost of importing ArviZ."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import torch
-from torch import Tensor
 
 RANKED = 64  # ranking takes a sort, so among many parameters only those that look worst are ranked
 
 
-def mixing(draws: Tensor) -> tuple[float, float]:
-    """The largest R-hat and the smallest effective sample size in `draws` (parameter, chain, draw).
+def mixing(sites: Iterable[np.ndarray]) -> tuple[float, float]:
+    """The largest R-hat and the smallest effective sample size in `sites`, each (chain, draw, parameter).
 
     Both are taken of the rank-normalised split chains, and again of their distances from the median.
     """
-    half = draws.shape[2] // 2
-    chains = torch.cat([draws[:, :, :half], draws[:, :, -half:]], dim=1)
-    if len(chains) > RANKED:
-        folded = (chains - chains.mean((1, 2), keepdim=True)).abs()
-        chains = chains[_r_hat(chains).maximum(_r_hat(folded)).topk(RANKED).indices]
-    folded = (chains - chains.flatten(1).median(1).values[:, None, None]).abs()
-    scores = _normal_scores(torch.cat([chains, folded]))
-    return float(_r_hat(scores).max()), float(_effective_size(scores).min())
+    with np.errstate(all="ignore"):  # chains that never moved give infinity, which says so
+        chains = np.concatenate(
+            [_worst(site.reshape(2 * len(site), site.shape[1] // 2, -1)) for site in sites if site.size]
+        )
+        folded = np.abs(chains - np.median(chains, axis=(1, 2), keepdims=True))
+        scores = _normal_scores(np.concatenate([chains, folded]))
+        return float(_r_hat(scores).max()), float(_effective_size(scores).min())
 
 
-def _normal_scores(chains: Tensor) -> Tensor:
-    flat = chains.flatten(1)
-    ranks = torch.arange(1, flat.shape[1] + 1, dtype=flat.dtype, device=flat.device)
-    scores = torch.special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4))
-    return torch.empty_like(flat).scatter_(1, flat.argsort(dim=1, stable=True), scores.expand_as(flat)).view_as(chains)
+def _worst(chains: np.ndarray) -> np.ndarray:
+    """(parameter, chain, draw) for the parameters whose means, or whose variances, differ most between chains."""
+    if chains.shape[2] > RANKED:
+        variances, means = (part.numpy() for part in torch.var_mean(torch.from_numpy(chains), dim=1))
+        unequal = means.var(0) / variances.mean(0), np.log(variances).var(0)
+        chains = chains[:, :, np.union1d(*(score.argsort()[-RANKED // 2 :] for score in unequal))]
+    return np.ascontiguousarray(chains.transpose(2, 0, 1))
 
 
-def _variances(chains: Tensor) -> tuple[Tensor, Tensor]:
+def _normal_scores(chains: np.ndarray) -> np.ndarray:
+    flat = chains.reshape(len(chains), -1)
+    ranks = np.arange(1, flat.shape[1] + 1)
+    quantiles = torch.special.ndtri(torch.from_numpy((ranks - 3 / 8) / (len(ranks) + 1 / 4))).numpy()
+    scores = np.empty(flat.shape)
+    np.put_along_axis(scores, flat.argsort(axis=1), quantiles, axis=1)
+    return scores.reshape(chains.shape)
+
+
+def _variances(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The variance within chains, and the estimate of the whole that adds the variance between them."""
-    length, means = chains.shape[2], chains.mean(2, keepdim=True)
-    within = (chains - means).square().mean((1, 2))
-    return within * length / (length - 1), within + means.var((1, 2))
+    length, within = chains.shape[2], chains.var(2).mean(1)
+    return within * length / (length - 1), within + chains.mean(2).var(1, ddof=1)
 
 
-def _r_hat(chains: Tensor) -> Tensor:
+def _r_hat(chains: np.ndarray) -> np.ndarray:
     within, whole = _variances(chains)
-    return (whole / within).sqrt()
+    return np.sqrt(whole / within)
 
 
-def _effective_size(chains: Tensor) -> Tensor:
-    _, count, length = chains.shape
+def _effective_size(chains: np.ndarray) -> np.ndarray:
+    parameters, count, length = chains.shape
     within, whole = _variances(chains)
-    spectrum = torch.fft.rfft(chains - chains.mean(2, keepdim=True), n=2 * length)
-    power = (spectrum.real.square() + spectrum.imag.square()).mean(1)
-    covariance = torch.fft.irfft(power)[:, : length // 2 * 2] / length
+    spectrum = np.fft.rfft(chains - chains.mean(2, keepdims=True), n=2 * length)
+    covariance = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(1))[:, : length // 2 * 2] / length
     correlation = 1 - (within[:, None] - covariance) / whole[:, None]
     correlation[:, 0] = 1
-    pairs = correlation.unflatten(1, (-1, 2)).sum(2).cummin(1).values.clamp(min=0)  # Geyer's monotone sequence
-    return count * length / (2 * pairs.sum(1) - 1).clamp(min=0.3)
+    pairs = correlation.reshape(parameters, -1, 2).sum(2)
+    time = 2 * np.minimum.accumulate(pairs, axis=1).clip(min=0).sum(1) - 1  # Geyer's monotone sequence
+    return count * length / time.clip(min=0.3)

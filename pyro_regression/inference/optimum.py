@@ -17,7 +17,7 @@ from pyro_regression.numerics import eye
 MOST_STEPS = 1000  # unless num_steps says otherwise
 
 # How far from the optimum a run may stop, in posterior sds.
-EXACT, CLOSE, ROUGH = 1e-8, 2e-3, 0.3
+EXACT, CLOSE, ROUGH = 1e-6, 2e-3, 0.3
 
 
 def find_optimum(target: Target, kind: type[Guide], ledger: Ledger) -> Ascent:
@@ -26,8 +26,9 @@ def find_optimum(target: Target, kind: type[Guide], ledger: Ledger) -> Ascent:
     Where the joint density has no maximum, a point's hyperparameters come from the full-rank guide.
     """
     start = _cold_start(target)
+    may_diverge = has_flat_prior(target.model) and target.model.family.link != "identity"
     if _is_coupled(target, kind):
-        if has_flat_prior(target.model):
+        if may_diverge:
             require_finite_maximum(target, ascend(target, Delta, start, _aside(ledger), EXACT, hold=True))
         wide = MultivariateNormal if kind is Delta else kind
         found = _profile(target, wide, _as(wide, start), ledger if kind is not Delta else _aside(ledger))
@@ -37,10 +38,15 @@ def find_optimum(target: Target, kind: type[Guide], ledger: Ledger) -> Ascent:
         return Ascent(point.last, point.converged and found.converged)
 
     warm = _from_subsample(target, ledger)
-    may_diverge = has_flat_prior(target.model) and not target.model.family.least_squares
     if kind is Delta or may_diverge or warm is None:
         tolerance = EXACT if kind is Delta or may_diverge else ROUGH
-        point = ascend(target, Delta, warm or start, ledger if kind is Delta else _aside(ledger), tolerance)
+        point = ascend(
+            target,
+            Delta,
+            warm or _coefficients_first(target, start, ledger),
+            ledger if kind is Delta else _aside(ledger),
+            tolerance,
+        )
         if may_diverge:
             require_finite_maximum(target, point)
         if kind is Delta:
@@ -77,15 +83,29 @@ def _cold_start(target: Target) -> Estimate:
     sites = target.coordinates.hyperparameters(loc[target.size :])
     core = target.likelihood.gram * model.family.information(**model.parameters(sites))
     core = torch.block_diag(core, basis.new_zeros(target.first, target.first))
-    cross, corner = basis.new_zeros(target.size, count), eye(count, basis) * 2 * max(moments.count, target.size, 10)
-    return Estimate(loc, None, Curvature(basis, core, target.prior_precision(loc[target.size :]), cross, corner))
+    cross, corner = (
+        basis.new_zeros(target.size, count),
+        eye(count, basis) * 2 * max(moments.count, target.size, 10),
+    )
+    return Estimate(
+        loc, None, Curvature(basis, core, target.prior_precision(loc[target.size :]), cross, corner)
+    )
+
+
+def _coefficients_first(target: Target, start: Estimate, ledger: Ledger) -> Estimate:
+    """Until b is roughly right, the curvature says little about where θ should go."""
+    if len(start.loc) == target.size:
+        return start
+    return ascend(target, Delta, start, Ledger(4, ledger.tick), ROUGH, hold=True).estimate
 
 
 def _smoothed(target: Target, point: Estimate) -> Estimate:
     """At a point a Laplace prior has no curvature. Give it that of a Normal as wide, for a guide to start from."""
     curvature = point.curvature
     diagonal = curvature.diagonal.maximum(target.prior_precision(point.loc[target.size :]))
-    corner = curvature.corner + eye(len(curvature.corner), diagonal)  # a flat maximum is no reason to start wide
+    corner = curvature.corner + eye(
+        len(curvature.corner), diagonal
+    )  # a flat maximum is no reason to start wide
     return point._replace(curvature=replace(curvature, diagonal=diagonal, corner=corner))
 
 
@@ -96,9 +116,13 @@ def _from_subsample(target: Target, ledger: Ledger) -> Estimate | None:
         return None
     sample = rows.take(np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False)))
     weights = sample.vectors.get("weights", torch.ones_like(sample.vectors["y"]))
-    sample = replace(sample, vectors=sample.vectors | {"weights": weights * (target.moments.count / weights.sum())})
+    sample = replace(
+        sample, vectors=sample.vectors | {"weights": weights * (target.moments.count / weights.sum())}
+    )
     small = Target(target.model, sample, target.moments, target.least_residual)
-    found = ascend(small, Delta, _cold_start(small), Ledger(12, ledger.tick), ROUGH)
+    found = ascend(
+        small, Delta, _coefficients_first(small, _cold_start(small), ledger), Ledger(12, ledger.tick), ROUGH
+    )
     return _smoothed(target, found.estimate) if found.converged else None
 
 
@@ -107,18 +131,18 @@ def _profile(target: Target, kind: type[Guide], start: Estimate, ledger: Ledger)
 
     def best_at(estimate: Estimate, move: Tensor) -> tuple[Ascent, Tensor]:
         loc = estimate.loc + torch.cat([move.new_zeros(target.size), move])
-        found = ascend(target, kind, estimate._replace(loc=loc), ledger, 1e-5, hold=True)
+        found = ascend(target, kind, estimate._replace(loc=loc), ledger, CLOSE / 2, hold=True)
         return found, found.last.expansion.gradient[target.size :]
 
     here, slope = best_at(start, torch.zeros_like(target.coordinates.start))
     inverse = eye(len(slope), slope) / (2 * min(target.size, target.moments.count))
     while not ledger.spent:
         move = inverse @ slope
-        if slope @ move < CLOSE**2:
+        if slope @ move < 1e-4:
             return here
         move *= (1 / move.abs().max()).clamp(max=1)
         there, new_slope = best_at(here.estimate, move)
-        while not there.last.value >= here.last.value - CLOSE**2 and not ledger.spent:
+        while not there.last.value >= here.last.value - 1e-3 and not ledger.spent:
             move /= 3
             there, new_slope = best_at(here.estimate, move)
         change = slope - new_slope

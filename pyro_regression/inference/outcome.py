@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyro_regression.guides import Spread
 from pyro_regression.model import Coordinates
-from pyro_regression.numerics import randn
+from pyro_regression.numerics import in_pieces, randn
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,6 @@ def guide_draws(
     noise = randn(count, len(loc), generator=generator)
     if count > 1:  # the coefficients' draws then average to their exact means
         noise -= noise.mean(0)
-    draws = coordinates.sites(loc + spread.times(noise))
+    draws = in_pieces(lambda piece: coordinates.sites(loc + spread.times(piece)), noise, len(loc))
     means |= {name: draws[name].mean(0) for name in coordinates.transforms}
     return {name: in_chains(site) for name, site in draws.items()}, means

@@ -10,7 +10,7 @@ from pyro_regression.guides import Delta, Guide, MeanField, Spread
 from pyro_regression.inference.curvature import Curvature
 from pyro_regression.inference.lasso import solve_active, solve_lasso
 from pyro_regression.inference.target import Target
-from pyro_regression.numerics import invert_upper
+from pyro_regression.numerics import invert_upper, triangular_root
 
 LONGEST_HYPER_STEP = 2.0  # θ is mostly logarithms, where a quadratic is not to be trusted far
 
@@ -29,7 +29,13 @@ class Step(NamedTuple):
 
 
 def take_step(
-    target: Target, kind: type[Guide], loc: Tensor, gradient: Tensor, curvature: Curvature, rate: float, hold: bool
+    target: Target,
+    kind: type[Guide],
+    loc: Tensor,
+    gradient: Tensor,
+    curvature: Curvature,
+    rate: float,
+    hold: bool,
 ) -> Step:
     """Go to the top of the quadratic with this curvature and `rate` times this gradient.
 
@@ -49,8 +55,7 @@ def take_step(
 
         held, response = climb(slope), curvature.solve(curvature.cross.T).T
 
-    cross, response, triangle = _marginal(curvature, response)
-    root = invert_upper(triangle)
+    cross, root = curvature.cross, _marginal_root(curvature, response)
     pull = torch.zeros_like(theta) if hold else (hyper_slope - (held - b) @ cross) @ root
     length = float((curvature.squared_length(held - b) + pull @ pull).sqrt())
     if pull.any():
@@ -67,23 +72,22 @@ def spread_of(kind: type[Guide], curvature: Curvature) -> Spread | None:
     if kind is MeanField:
         precisions = torch.cat([curvature.linear_diagonal(), curvature.corner.diagonal().abs()])
         return Spread.diagonal(precisions.rsqrt(), len(curvature.diagonal))
-    _, response, triangle = _marginal(curvature, curvature.solve(curvature.cross.T).T)
-    root = invert_upper(triangle)
+    response = curvature.solve(curvature.cross.T).T
+    root = _marginal_root(curvature, response)
     return Spread(curvature.scale, torch.cat([-response @ root, root]))
 
 
-def _marginal(curvature: Curvature, response: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The cross curvature, P⁻¹ times it, and the Cholesky factor of θ's curvature with b eliminated.
+def _marginal_root(curvature: Curvature, response: Tensor) -> Tensor:
+    """A square root of θ's covariance with b eliminated, where `response` is P⁻¹ times the cross curvature.
 
-    Far from the optimum that may not be positive. Then b and θ are treated as independent.
+    Far from the optimum the curvature may be negative, and its size then stands in for it.
     """
-    triangle, failed = torch.linalg.cholesky_ex(curvature.corner - curvature.cross.T @ response, upper=True)
-    if not failed:
-        return curvature.cross, response, triangle
-    values, vectors = torch.linalg.eigh(curvature.corner)
-    values = values.abs() + 1e-9 * values.abs().max() + 1e-100
-    none = torch.zeros_like(response)
-    return none, none, torch.linalg.cholesky_ex(vectors * values @ vectors.T, upper=True).L
+    marginal = curvature.corner - curvature.cross.T @ response
+    triangle, failed = torch.linalg.cholesky_ex(marginal, upper=True)
+    if failed and marginal.isfinite().all():
+        values, vectors = torch.linalg.eigh(marginal)
+        triangle = triangular_root(values.abs().clamp(min=1e-6).sqrt()[:, None] * vectors.T)
+    return invert_upper(triangle)
 
 
 class _Penalised:
@@ -99,13 +103,17 @@ class _Penalised:
 
     def climb(self, slope: Tensor) -> Tensor:
         start = self._sheared(self.b, 1) - self.corner
-        found = solve_lasso(self._dual(self.curvature.root), self.curvature.diagonal, self._dual(slope), self.penalty, start)
+        found = solve_lasso(
+            self._dual(self.curvature.root), self.curvature.diagonal, self._dual(slope), self.penalty, start
+        )
         return self._sheared(found + self.corner, -1)
 
     def response(self, b: Tensor) -> Tensor:
         """P⁻¹ times the cross curvature, within the entries that are free to move at `b`."""
         curvature, active = self.curvature, (self._sheared(b, 1) != self.corner) | (self.penalty == 0)
-        found = solve_active(self._dual(curvature.root), curvature.diagonal, active, self._dual(curvature.cross.T).T)
+        found = solve_active(
+            self._dual(curvature.root), curvature.diagonal, active, self._dual(curvature.cross.T).T
+        )
         return self._sheared(found, -1)
 
     def _sheared(self, x: Tensor, sign: int) -> Tensor:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.data import Rows
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
-from pyro_regression.hardware import cpu_threads
+from pyro_regression.hardware import workspace
 from pyro_regression.inference.ascent import Ledger
 from pyro_regression.inference.judge import narrowing
 from pyro_regression.inference.optimum import MOST_STEPS, find_optimum
@@ -50,7 +50,7 @@ def run_stochastic(
     bar.total = ledger.limit
     batches = _batches(moved(rows.block(device)._asdict(), device, model.dtype), settings.batch_size)
 
-    with _isolated(guide, generator), cpu_threads((settings.batch_size or len(rows)) * len(rows.names)):
+    with _isolated(guide, generator), workspace((settings.batch_size or len(rows)) * len(rows.names)):
         if isinstance(guide, Guide):
             with guide.on(device):
                 _optimise(guide.model, guide, batches, settings, ledger)
@@ -65,13 +65,17 @@ def run_stochastic(
 
     report = Diagnostics(name, "point" if point else "guide", None, ledger.limit, str(device))
     if target is None or best is None:
-        warn("These data are too large to check whether SVI converged; look at fit.losses.", ConvergenceWarning)
+        warn(
+            "These data are too large to check whether SVI converged; look at fit.losses.", ConvergenceWarning
+        )
     else:
         report = _compared(report, draws, target, best)
     return Outcome(draws, estimates, ledger.losses, report)
 
 
-def _optimise(model: Model, guide: Callable[..., Any], batches: Batches, settings: Settings, ledger: Ledger) -> None:
+def _optimise(
+    model: Model, guide: Callable[..., Any], batches: Batches, settings: Settings, ledger: Ledger
+) -> None:
     svi = pyro.infer.SVI(model, guide, settings.optim, pyro.infer.Trace_ELBO())
     while not ledger.spent:
         args, keywords = next(batches)
@@ -129,12 +133,16 @@ def _traced_draws(
 def _compared(report: Diagnostics, draws: dict[str, Tensor], target: Target, best: Estimate) -> Diagnostics:
     assert best.spread is not None
     found = target.reported(target.coordinates.point(draws).flatten(0, 1))
-    loc = find_optimum(target, Delta, Ledger(MOST_STEPS)).estimate.loc if report.method == "point" else best.loc
+    loc = (
+        find_optimum(target, Delta, Ledger(MOST_STEPS)).estimate.loc if report.method == "point" else best.loc
+    )
     sds = target.variances(best.spread).sqrt()
     distance = float(((found.mean(0) - target.reported(loc)).abs() / sds).max())
     width = float((found.std(0) / sds).max()) if len(found) >= 100 else 0.0
     if distance <= FARTHEST + 4 * (report.method != "point") / len(found) ** 0.5 and width <= WIDEST:
-        return replace(report, converged=True, narrowing=narrowing(target, found.var(0), best.spread) if width else None)
+        return replace(
+            report, converged=True, narrowing=narrowing(target, found.var(0), best.spread) if width else None
+        )
     warn(
         f"SVI did not converge in {report.steps:,} steps: its means are up to {distance:.3g} posterior sds from the optimum"
         + (f", and its sds up to {width:.3g} times too wide" if width > WIDEST else "")

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -15,7 +15,6 @@ from pyro_regression.inference.derivatives import Derivatives, Grid, differentia
 from pyro_regression.inference.likelihood import Likelihood
 from pyro_regression.model import Model
 from pyro_regression.model.site_priors import LocationScale
-from pyro_regression.numerics import triangular_root
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,28 @@ class Target:
         self.first = int(self.coordinates.has_intercept)  # where the coefficients start in b
         self.intercept_row = self.coordinates.intercept_row(model.anchor)[: self.first]
         self.basis = torch.cat([self.likelihood.basis, self.intercept_row])
+        self._coef_prior = model.coef_prior.distribution()
+        self._intercept_prior = model.intercept_prior and model.intercept_prior.distribution()
 
     def log_prob(self, b: Tensor, theta: Tensor) -> Tensor:
-        """The log density at a batch of points. It has a first derivative, which is already summed over rows."""
+        """The log density at a batch of points. It can be differentiated once."""
         u = torch.addmm(self.likelihood.base, b, self.likelihood.basis.T)
-        value, by_u, by_theta = self.likelihood.value_and_gradient(u, theta)
-        tangent = torch.linalg.vecdot(by_u, u) + torch.linalg.vecdot(by_theta, theta)
-        prior = self._log_prior(self._predictors(b, self.coordinates.level), None, theta, jacobian=True)
-        return prior + (value - tangent.detach()) + tangent
+        intercept, coef = (
+            torch.addmm(self.coordinates.level, b, self.intercept_row.T),
+            self.coordinates.coef(b),
+        )
+        sites = self.coordinates.hyperparameters(theta)
+        prior = self._log_prior_at(intercept, coef, sites)
+        return self.likelihood.log_prob(u, theta) + prior + self.coordinates.log_jacobian(theta, sites)
+
+    def log_prior_of_rest(self, intercept: Tensor, sites: dict[str, Tensor]) -> Tensor | float:
+        """Of everything but the coefficients. `intercept` is a column, or has none."""
+        total = self._log_hyperprior(sites)
+        return (
+            total
+            if self._intercept_prior is None
+            else self._intercept_prior.log_prob(intercept.squeeze(1)) + total
+        )
 
     def expand(self, loc: Tensor, spread: Spread | None) -> Expansion:
         """The expansion under a Normal, whose value is then the ELBO, or at a point in the user's units."""
@@ -74,13 +87,11 @@ class Target:
         else:
             grid, loading = Grid.over(loc[self.size :], spread.tail[self.size :]), spread.tail[: self.size]
             root = spread.scale.transpose_times(basis)
-            root = root if spread.scale.basis is None else triangular_root(root.T).T
             variance = spread.scale.variances() * self.coordinates.unit**2
             variance[: self.first] = spread.scale.transpose_times(self.intercept_row).square().sum(1)
         rows = self.likelihood.differentiate(basis @ b + self.likelihood.base, root, basis @ loading, grid)
         mean = self._predictors(b, self.coordinates.level)
-        terms = partial(self._smooth_log_prior, jacobian=spread is not None)
-        priors = differentiate(terms, mean, variance, self._predictors(loading.T).T, grid)
+        priors = differentiate(self._log_prior, mean, variance, self._predictors(loading.T).T, grid)
         return self._from_rows(rows), self._from_priors(priors)
 
     @property
@@ -95,7 +106,9 @@ class Target:
 
     def variances(self, spread: Spread) -> Tensor:
         """Of the entries of `reported`."""
-        return torch.cat([spread.variances(), spread.transpose_times(self._reported_intercept).square().sum(1)])
+        return torch.cat(
+            [spread.variances(), spread.transpose_times(self._reported_intercept).square().sum(1)]
+        )
 
     def penalty(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """The L1 penalty on each of the priors' predictors and where its corner lies, in the units of b."""
@@ -104,14 +117,18 @@ class Target:
         weights, corners = coef.kinks(stretch), coef.loc
         if intercept is not None:
             zero = theta.new_zeros(())
-            weight, corner = (intercept.kinks(), intercept.loc) if isinstance(intercept, LocationScale) else (zero, zero)
+            weight, corner = (
+                (intercept.kinks(), intercept.loc) if isinstance(intercept, LocationScale) else (zero, zero)
+            )
             weights = torch.cat([weight[None], weights])
             corners = torch.cat([(corner - self.coordinates.level)[None], corners])
         return weights * self.coordinates.unit, corners / self.coordinates.unit
 
     def prior_precision(self, theta: Tensor) -> Tensor:
         """One over the prior variance of each entry of b, with zero for the intercept."""
-        precisions = self.model.coef_prior.precisions(self.coordinates.hyperparameters(theta).get("prior_scale"))
+        precisions = self.model.coef_prior.precisions(
+            self.coordinates.hyperparameters(theta).get("prior_scale")
+        )
         return self._padded(precisions) * self.coordinates.unit**2
 
     @cached_property
@@ -122,30 +139,31 @@ class Target:
     def _predictors(self, b: Tensor, level: Tensor | float = 0.0) -> Tensor:
         return torch.cat([b @ self.intercept_row.T + level, self.coordinates.coef(b)], dim=-1)
 
-    def _log_prior(self, predictors: Tensor, variance: Tensor | None, theta: Tensor, jacobian: bool) -> Tensor:
-        model, sites = self.model, self.coordinates.hyperparameters(theta)
-        stretch = sites["prior_scale"][:, None] if "prior_scale" in sites else None
-        intercept, coef = predictors[:, 0], predictors[:, self.first :]
+    def _log_prior(self, predictors: Tensor, variance: Tensor | None, theta: Tensor) -> Tensor:
+        """In the form that `differentiate` takes."""
+        model, first, sites = self.model, self.first, self.coordinates.hyperparameters(theta)
         if variance is None:
-            total = model.coef_prior.distribution(stretch).log_prob(coef).sum(-1, dtype=coef.dtype)
-        else:
-            total = model.coef_prior.expected_log_prob(coef, variance[self.first :], stretch).sum(-1)
-        if model.intercept_prior is not None and variance is None:
-            total = total + model.intercept_prior.distribution().log_prob(intercept)
-        elif model.intercept_prior is not None and variance is not None:
-            total = total + model.intercept_prior.expected_log_prob(intercept, variance[0])
-        for name, hyperprior in model.hyperpriors.items():
-            total = total + hyperprior.log_prob(sites[name])
-        if self.least_residual:
-            total = total - self.least_residual**2 * model.family.information(**model.parameters(sites)) / 2
-        return total + self.coordinates.log_jacobian(theta, sites) if jacobian else total
+            # An L1 term counts in the value but not in the derivatives: the step treats it exactly.
+            predictors = torch.where(self.penalty(theta[0].detach())[0] > 0, predictors.detach(), predictors)
+            return self._log_prior_at(predictors[:, :first], predictors[:, first:], sites)
+        total = model.coef_prior.expected_log_prob(
+            predictors[:, first:], variance[first:], _stretch(sites)
+        ).sum(-1)
+        if model.intercept_prior is not None:
+            total = total + model.intercept_prior.expected_log_prob(predictors[:, 0], variance[0])
+        return total + self._log_hyperprior(sites) + self.coordinates.log_jacobian(theta, sites)
 
-    def _smooth_log_prior(self, predictors: Tensor, variance: Tensor | None, theta: Tensor, jacobian: bool) -> Tensor:
-        """At a point, an L1 term counts in the value but not in the derivatives: the step treats it exactly."""
-        if variance is None:
-            kinked = self.penalty(theta[0].detach())[0] > 0
-            predictors = torch.where(kinked, predictors.detach(), predictors)
-        return self._log_prior(predictors, variance, theta, jacobian)
+    def _log_prior_at(self, intercept: Tensor, coef: Tensor, sites: dict[str, Tensor]) -> Tensor:
+        stretch = _stretch(sites)
+        prior = self._coef_prior if stretch is None else self.model.coef_prior.distribution(stretch)
+        return prior.log_prob(coef).sum(-1, dtype=coef.dtype) + self.log_prior_of_rest(intercept, sites)
+
+    def _log_hyperprior(self, sites: dict[str, Tensor]) -> Tensor | float:
+        model = self.model
+        terms = [hyperprior.log_prob(sites[name]) for name, hyperprior in model.hyperpriors.items()]
+        if self.least_residual:
+            terms.append(-(self.least_residual**2) / 2 * model.family.information(**model.parameters(sites)))
+        return sum(terms[1:], terms[0]) if terms else 0.0
 
     def _from_rows(self, rows: Derivatives) -> Expansion:
         basis = self.likelihood.basis
@@ -166,3 +184,7 @@ class Target:
 
     def _padded(self, per_coef: Tensor) -> Tensor:
         return torch.nn.functional.pad(per_coef, (self.first, 0))
+
+
+def _stretch(sites: dict[str, Tensor]) -> Tensor | None:
+    return sites["prior_scale"][:, None] if "prior_scale" in sites else None

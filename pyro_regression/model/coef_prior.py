@@ -68,7 +68,9 @@ def coef_prior(spec: PriorSpec, table: Table, moments: Moments, centred: bool, y
 
 def _default_hyperprior(y_scale: Tensor, learned: Tensor) -> dist.Distribution:
     """The learned columns together get the width that one column has under the fixed default."""
-    return dist.FoldedDistribution(dist.StudentT(y_scale.new_tensor(4.0), 0.0, WIDTH * y_scale / learned.sum().sqrt()))
+    return dist.FoldedDistribution(
+        dist.StudentT(y_scale.new_tensor(4.0), 0.0, WIDTH * y_scale / learned.sum().sqrt())
+    )
 
 
 def _groups(spec: PriorSpec, table: Table) -> dict[str, tuple[Prior, list[int]]]:
@@ -95,7 +97,9 @@ def _groups(spec: PriorSpec, table: Table) -> dict[str, tuple[Prior, list[int]]]
 
 def _checked(prior: object) -> Prior:
     if not isinstance(prior, Prior):
-        raise TypeError(f"prior must be pr.Normal(), pr.Laplace(), pr.Flat() or a dict of them, not {prior!r}.")
+        raise TypeError(
+            f"prior must be pr.Normal(), pr.Laplace(), pr.Flat() or a dict of them, not {prior!r}."
+        )
     return prior
 
 
@@ -103,7 +107,9 @@ def _learner(priors: list[Prior]) -> Distribution | str | None:
     """The one way in which these priors ask to learn a scale."""
     asked = [prior.scale for prior in priors if isinstance(prior.scale, Distribution | str)]
     if any(scale is not asked[0] and scale != asked[0] for scale in asked):
-        raise ValueError("A model has at most one learned scale: give the priors that learn it the same `scale` object.")
+        raise ValueError(
+            "A model has at most one learned scale: give the priors that learn it the same `scale` object."
+        )
     return asked[0] if asked else None
 
 
@@ -115,5 +121,7 @@ def _per_column(values: Any, names: list[str], like: Tensor, what: str) -> Tenso
         values = values[names]
     array = numbers(values, what)
     if array.shape not in ((), (len(names),)):
-        raise ValueError(f"The prior's {what} has shape {array.shape}, but there are {len(names)} columns for it.")
+        raise ValueError(
+            f"The prior's {what} has shape {array.shape}, but there are {len(names)} columns for it."
+        )
     return like.new_tensor(array)

@@ -36,7 +36,9 @@ class Coordinates:
         return (b * self.unit)[..., self.has_intercept :]
 
     def hyperparameters(self, theta: Tensor) -> dict[str, Tensor]:
-        return {name: transform(theta[..., i]) for i, (name, transform) in enumerate(self.transforms.items())}
+        return {
+            name: self.transforms[name](x) for name, x in zip(self.transforms, theta.unbind(-1), strict=True)
+        }
 
     def sites(self, z: Tensor) -> dict[str, Tensor]:
         b, theta = z[..., : self.linear_size], z[..., self.linear_size :]
@@ -48,15 +50,17 @@ class Coordinates:
     def point(self, sites: dict[str, Tensor]) -> Tensor:
         """The inverse of `sites`."""
         coef = sites["coef"]
-        intercept = [(sites["intercept"] + coef @ self.centre - self.level)[..., None]] if self.has_intercept else []
+        intercept = (
+            [(sites["intercept"] + coef @ self.centre - self.level)[..., None]] if self.has_intercept else []
+        )
         theta = [transform.inv(sites[name])[..., None] for name, transform in self.transforms.items()]
         return torch.cat([torch.cat([*intercept, coef], dim=-1) / self.unit, *theta], dim=-1)
 
     def log_jacobian(self, theta: Tensor, values: dict[str, Tensor]) -> Tensor:
         """log |d sites / d (b, θ)|, where `values` are the hyperparameters at `theta`."""
         total = self.unit.log().sum()
-        for i, (name, transform) in enumerate(self.transforms.items()):
-            total = total + transform.log_abs_det_jacobian(theta[..., i], values[name])
+        for name, x in zip(self.transforms, theta.unbind(-1), strict=True):
+            total = total + self.transforms[name].log_abs_det_jacobian(x, values[name])
         return total
 
     def design(self, matrix: Tensor, centre: Tensor) -> Tensor:

@@ -30,12 +30,14 @@ class LocationScale:
         first, *others = self.kinds
         mixed = first.distribution(loc, scale)
         for kind in others:
-            mixed = dist.MaskedMixture(self.kinds[kind], mixed, kind.distribution(loc, scale), validate_args=False)
+            mixed = dist.MaskedMixture(self.kinds[kind], mixed, kind.distribution(loc, scale))
         return mixed
 
     def expected_log_prob(self, mean: Tensor, variance: Tensor, stretch: Tensor | None = None) -> Tensor:
         scale = self.scales(stretch)
-        terms = (kind.expected_log_prob(self.loc, scale, mean, variance) * at for kind, at in self.kinds.items())
+        terms = (
+            kind.expected_log_prob(self.loc, scale, mean, variance) * at for kind, at in self.kinds.items()
+        )
         return sum(terms, torch.zeros_like(mean))
 
     def kinks(self, stretch: Tensor | None = None) -> Tensor:
@@ -44,7 +46,10 @@ class LocationScale:
 
     def precisions(self, stretch: Tensor | None = None) -> Tensor:
         """Per entry: one over its prior variance, which is zero where the prior is flat."""
-        return sum(kind.precision * at.to(self.scale) for kind, at in self.kinds.items()) / self.scales(stretch) ** 2
+        return (
+            sum(kind.precision * at.to(self.scale) for kind, at in self.kinds.items())
+            / self.scales(stretch) ** 2
+        )
 
 
 @dataclass(frozen=True, eq=False)

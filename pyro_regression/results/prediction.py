@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.data import Block, Rows
-from pyro_regression.hardware import cpu_threads
+from pyro_regression.hardware import workspace
 from pyro_regression.model import Model
 
 CPU = torch.device("cpu")
@@ -33,7 +33,7 @@ class Predictor:
     def over(self, rows: Rows, compute: Callable[[Block], Tensor]) -> np.ndarray:
         """Stack what `compute` gives for each block of `rows`."""
         count = len(self.sites["coef"])
-        with cpu_threads(len(rows) * (count + len(rows.names))):
+        with workspace(len(rows) * (count + len(rows.names))):
             result = np.empty((len(rows), *compute(rows.block(CPU, slice(0))).shape[1:]))
             start = 0
             for block in rows.blocks(CPU, count):
