@@ -14,7 +14,7 @@ from pyro_regression.data.inputs import Missing
 from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide, make_guide
-from pyro_regression.hardware import choose_device, choose_dtype, workspace, has_room
+from pyro_regression.hardware import choose_device, choose_dtype, has_room, workspace
 from pyro_regression.inference import Settings, train
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
 from pyro_regression.numerics import moved
@@ -55,9 +55,7 @@ def fit(
         settings.check_size(rows)
         placed, moments = _scan(rows, device)
         model = moved(
-            build_model(rows, moments, family, prior, intercept_prior, fit_intercept),
-            rows.table.device,
-            dtype,
+            build_model(rows, moments, family, prior, intercept_prior, fit_intercept), rows.table.device, dtype
         )
         pair = model, make_guide(model, "multivariate_normal" if guide == "auto" else guide)
         return _run(*pair, rows, placed, moments, settings)
@@ -86,9 +84,7 @@ def make_model(
         family.check(rows)
         moments = Moments.of(rows, rows.table.device)
         return moved(
-            build_model(rows, moments, family, prior, intercept_prior, fit_intercept),
-            rows.table.device,
-            dtype,
+            build_model(rows, moments, family, prior, intercept_prior, fit_intercept), rows.table.device, dtype
         )
 
 
@@ -153,7 +149,5 @@ def _run(
     model: Model, guide: Callable[..., Any], rows: Rows, placed: Rows, moments: Moments, settings: Settings
 ) -> Fit:
     draws, estimates, losses, diagnostics = train(model, guide, placed, moments, settings)
-    sites, means = (
-        {name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates)
-    )
+    sites, means = ({name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates))
     return Fit(model, guide, np.array(losses), diagnostics, rows, sites, means)

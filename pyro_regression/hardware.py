@@ -17,11 +17,7 @@ def choose_device(device: str | torch.device, home: torch.device, numbers: int) 
     """The device for work on this many `numbers`, which now lie on `home`."""
     if device == "auto":
         device = (
-            home
-            if home.type == "cuda"
-            else "cuda"
-            if numbers >= GPU_NUMBERS and torch.cuda.is_available()
-            else "cpu"
+            home if home.type == "cuda" else "cuda" if numbers >= GPU_NUMBERS and torch.cuda.is_available() else "cpu"
         )
     kind = str(device).partition(":")[0]
     if kind not in ("cpu", "cuda"):

@@ -1,5 +1,6 @@
 """Tensor routines that know nothing of regression."""
 
+import math
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import cache
@@ -52,6 +53,34 @@ def in_pieces(f: Callable[[Tensor], dict[str, Tensor]], x: Tensor, width: int) -
                 results[name] = values.new_empty(len(x), *values.shape[1:])
             results[name][start : start + size] = values
     return results
+
+
+def with_ones(X: Tensor, centre: Tensor, *last: Tensor) -> Tensor:
+    """[1, X − centre, *last], laid out in memory as X is, since transposing would cost more than the rest."""
+    height, width = len(X), 1 + X.shape[1] + len(last)
+    matrix = X.new_empty(width, height).T if X.stride(0) < X.stride(1) else X.new_empty(height, width)
+    torch.sub(X, centre, out=matrix[:, 1 : 1 + X.shape[1]])
+    matrix[:, 0] = 1
+    for column, values in enumerate(last, 1 + X.shape[1]):
+        matrix[:, column] = values
+    return matrix
+
+
+def weighted_gram(X: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Xᵀ · diag(weights) · X.
+
+    torch has no symmetric product, so this takes the upper triangle in strips. And it sums over slabs
+    of rows, since one product with so small a result would leave cores idle.
+    """
+    (height, width), weighted = X.shape, X if weights is None else weights[:, None] * X
+    if height < max(32 * width, 1024):
+        return X.T @ weighted
+    slabs = math.gcd(height, 8)
+    left, right = X.unflatten(0, (slabs, -1)).mT, weighted.unflatten(0, (slabs, -1))
+    upper, strip = X.new_zeros(width, width), 4 * math.ceil(max(width / 4, 16) / 4)
+    for start in range(0, width, strip):
+        upper[start : start + strip, start:] = (left[:, start : start + strip] @ right[:, :, start:]).sum(0)
+    return upper.triu() + upper.triu(1).T
 
 
 def invert_upper(triangle: Tensor) -> Tensor:

@@ -37,9 +37,7 @@ class _Proper(Prior):
     def __new__(cls, *positional: Any, **keywords: Any) -> Self:
         if len(positional) == 1 and not keywords:
             name = cls.__name__
-            raise TypeError(
-                f"{name} with one bare number is ambiguous: write {name}(scale=…) or {name}(loc=…)."
-            )
+            raise TypeError(f"{name} with one bare number is ambiguous: write {name}(scale=…) or {name}(loc=…).")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -50,9 +48,7 @@ class _Proper(Prior):
             require_positive_support(self.scale, f"{name}'s scale")
         elif isinstance(self.scale, str):
             if self.scale != "learn":
-                raise ValueError(
-                    f"{name}'s scale must be a number, a distribution or 'learn', not {self.scale!r}."
-                )
+                raise ValueError(f"{name}'s scale must be a number, a distribution or 'learn', not {self.scale!r}.")
         elif self.scale is not None:
             scale = numbers(self.scale, f"{name}'s scale")
             if not ((scale > 0) & np.isfinite(scale)).all():
@@ -127,6 +123,4 @@ def require_scalar(prior: Distribution, what: str) -> None:
 def require_positive_support(prior: Distribution, what: str) -> None:
     require_scalar(prior, what)
     if getattr(prior.support, "lower_bound", -1) < 0:
-        raise ValueError(
-            f"The prior on {what} must allow only positive values, as HalfNormal does; {prior} does not."
-        )
+        raise ValueError(f"The prior on {what} must allow only positive values, as HalfNormal does; {prior} does not.")

@@ -114,9 +114,7 @@ def _read_response(y: pd.Series) -> tuple[Tensor, tuple[str, ...] | None]:
 def _finite(rows: Rows, missing: Missing, advice: str = "") -> Rows:
     """`rows` without NaN or infinity. A sum shows either, so clean data cost one cheap pass."""
     device = rows.table.device
-    sums = [block.X.sum() for block in rows.blocks(device)] + [
-        v.sum().to(device) for v in rows.vectors.values()
-    ]
+    sums = [block.X.sum() for block in rows.blocks(device)] + [v.sum().to(device) for v in rows.vectors.values()]
     if not sums or torch.stack(sums).isfinite().all():
         return rows
     if missing == "drop":

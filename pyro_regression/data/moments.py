@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.data.rows import Block, Rows
-from pyro_regression.numerics import invert_upper, preconditioner, psd_root, triangular_root
+from pyro_regression.numerics import invert_upper, preconditioner, psd_root, triangular_root, weighted_gram, with_ones
 
 ROUNDING = 1e-13  # a spread or a singular value this small, relative to the values, is no information
 SMALL = 50_000  # entries up to which a direct QR is as fast as a Gram matrix, and half a digit more exact
@@ -82,10 +82,7 @@ def _target(block: Block) -> Tensor:
 
 def _augmented(block: Block, shift: Tensor) -> Tensor:
     """[1, X − shift, y − shift], each row times the root of its weight."""
-    matrix = block.X.new_empty(len(block.X), len(shift) + 1)
-    matrix[:, 0] = 1
-    torch.sub(block.X, shift[:-1], out=matrix[:, 1:-1])
-    matrix[:, -1] = _target(block) - shift[-1]
+    matrix = with_ones(block.X, shift[:-1], _target(block) - shift[-1])
     return matrix if block.weights is None else matrix.mul_(block.weights.sqrt()[:, None])
 
 
@@ -97,7 +94,7 @@ def _tall_root(rows: Rows, shift: Tensor) -> Tensor:
         for block in rows.blocks(shift.device):
             matrix = _augmented(block, shift)
             matrix = matrix if basis is None else matrix @ basis
-            total.addmm_(matrix.T, matrix)
+            total += weighted_gram(matrix)
         return total
 
     first = gram(None)
@@ -127,9 +124,7 @@ def _span(X: Tensor, y: Tensor) -> Span:
         triangle = triangular_root(torch.column_stack([X, y]))
         variances = invert_upper(triangle[:-1, :-1]).square().sum(1)
         if variances.sum() < ROUNDING**-2:
-            return Span(
-                width, torch.zeros_like(norms, dtype=torch.bool), variances * norms, float(triangle[-1, -1])
-            )
+            return Span(width, torch.zeros_like(norms, dtype=torch.bool), variances * norms, float(triangle[-1, -1]))
     left, values, right = torch.linalg.svd(X, full_matrices=False)
     kept = values > ROUNDING
     left, values, right = left[:, kept], values[kept], right[kept]

@@ -51,9 +51,7 @@ class Rows:
     def take(self, rows: np.ndarray) -> Self:
         """The rows at these positions."""
         vectors = {name: vector[torch.from_numpy(rows)] for name, vector in self.vectors.items()}
-        return replace(
-            self, vectors=vectors, positions=rows if self.positions is None else self.positions[rows]
-        )
+        return replace(self, vectors=vectors, positions=rows if self.positions is None else self.positions[rows])
 
     def counted(self) -> Self:
         """The rows whose weight is not zero."""
@@ -78,4 +76,4 @@ class Rows:
 def block_rows(device: torch.device, width: int) -> int:
     """Rows in a block: few enough for a CPU's cache, and enough to keep a GPU busy."""
     numbers = 2**19 if device.type == "cpu" else 2**25
-    return max(numbers // max(width, 16), 256)
+    return max(numbers // max(width, 16) // 8 * 8, 256)

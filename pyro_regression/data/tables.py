@@ -62,13 +62,13 @@ def as_tensor(values: np.ndarray | Tensor) -> Tensor:
     """`values` in float64, copied only where torch cannot share their memory."""
     if isinstance(values, Tensor):
         return values.double()
-    shareable = values.flags.writeable and all(step >= 0 and step % 8 == 0 for step in values.strides)
-    return torch.from_numpy(values.astype(float, copy=not shareable))
+    shareable = values.flags.aligned and all(step >= 0 and step % 8 == 0 for step in values.strides)
+    return torch.from_dlpack(values.astype(float, copy=not shareable))  # from_numpy objects to read-only arrays
 
 
 def as_array(values: Any, argument: str) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     if isinstance(values, Tensor):
         return values.detach().cpu().double().numpy()
     if hasattr(values, "toarray"):
@@ -102,15 +102,11 @@ def _frame_table(frame: Any) -> Table:
     if is_polars(frame):
         numeric = [dtype.is_numeric() or dtype.to_python() is bool for dtype in frame.dtypes]
     else:
-        numeric = [
-            dtype.kind in "biuf" or is_numeric(frame.iloc[:, i]) for i, dtype in enumerate(frame.dtypes)
-        ]
+        numeric = [dtype.kind in "biuf" or is_numeric(frame.iloc[:, i]) for i, dtype in enumerate(frame.dtypes)]
     if other := [name for name, ok in zip(names, numeric, strict=True) if not ok]:
         raise TypeError(
             f"X has columns that are not real numbers: {listing(other)}. Text, dates and categories need "
             'a formula, as in pr.fit("y ~ x + C(group)", frame), or your own numeric coding.'
         )
     # A view of its own, so that columns added to the user's frame later do not reach the fit.
-    return Table(
-        frame.clone() if is_polars(frame) else frame.copy(deep=False), names, True, not is_polars(frame)
-    )
+    return Table(frame.clone() if is_polars(frame) else frame.copy(deep=False), names, True, not is_polars(frame))

@@ -56,13 +56,9 @@ class Family:
     def mean(self, eta: Tensor, **parameters: Tensor) -> Tensor:
         return LINKS[self.link].inverse(eta) * parameters.get("trials", 1)
 
-    def expected_log_prob(
-        self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor
-    ) -> Tensor:
+    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor) -> Tensor:
         """Each row's mean log likelihood when `eta` is Normal(mean, variance), from `order` nodes."""
-        return normal_expectation(
-            lambda eta: self.distribution(eta, **parameters).log_prob(y), mean, variance, order
-        )
+        return normal_expectation(lambda eta: self.distribution(eta, **parameters).log_prob(y), mean, variance, order)
 
     def links(self) -> list[str]:
         """The links that `distribution` is written for."""
@@ -93,15 +89,11 @@ class Family:
                 "For two labels, pass family='bernoulli'."
             )
         if rows.labels is not None and len(rows.labels) != 2:
-            raise ValueError(
-                f"y must have two classes, but has {len(rows.labels):,}: {listing(rows.labels)}."
-            )
+            raise ValueError(f"y must have two classes, but has {len(rows.labels):,}: {listing(rows.labels)}.")
         if self.takes_trials and trials is None:
             raise ValueError(f"The {name} family needs trials=, the number of attempts behind each row.")
         if trials is not None and not self.takes_trials:
-            raise ValueError(
-                f"The {name} family takes no trials; for successes out of trials, use 'binomial'."
-            )
+            raise ValueError(f"The {name} family takes no trials; for successes out of trials, use 'binomial'.")
         rows.require(self.supports(y), "y", f"must be {self.support} for the {name} family")
         if trials is not None:
             rows.require(y <= trials, "y", "must not exceed its trials")

@@ -28,9 +28,7 @@ class Gaussian(Family):
     def information(self, sigma: Tensor) -> Tensor:
         return sigma**-2
 
-    def expected_log_prob(
-        self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor
-    ) -> Tensor:
+    def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor) -> Tensor:
         return Normal.expected_log_prob(y, parameters["sigma"], mean, variance)
 
 

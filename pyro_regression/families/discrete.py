@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import pyro.distributions as dist
-import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from pyro_regression.families.base import Family, Parameter, dispersion_prior
 from pyro_regression.families.links import LINKS
@@ -45,15 +45,22 @@ class Bernoulli(_Successes):
         return (y == 0) | (y == 1)
 
 
+class _SmoothBinomial(dist.Binomial):
+    """torch writes this density with |logits|, whose second derivative autograd gets wrong at zero."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        failures = self.total_count - value
+        ways = (self.total_count + 1).lgamma() - (value + 1).lgamma() - (failures + 1).lgamma()
+        return ways + value * logsigmoid(self.logits) + failures * logsigmoid(-self.logits)
+
+
 class Binomial(_Successes):
     """Successes out of each row's `trials`. `link` is "logit", "probit" or "cloglog"."""
 
     takes_trials = True
 
     def distribution(self, eta: Tensor, trials: Tensor) -> dist.Distribution:
-        # torch writes this density with |logits|, whose second derivative autograd gets wrong at exactly 0.
-        logits = self.log_odds(eta) + torch.finfo(eta.dtype).tiny
-        return dist.Binomial(trials, logits=logits)
+        return _SmoothBinomial(trials, logits=self.log_odds(eta))
 
 
 class Poisson(_Counts):

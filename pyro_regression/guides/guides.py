@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pyro_regression.alerts import listing
 from pyro_regression.guides.spread import Scale, Spread
 from pyro_regression.model import Model
-from pyro_regression.numerics import moved
+from pyro_regression.numerics import eye, moved
 
 
 class Guide(nn.Module):
@@ -39,10 +39,9 @@ class Guide(nn.Module):
             z = z + spread.times(pyro.sample("_noise", standard, infer={"is_auxiliary": True}))
         sites = coordinates.sites(z)
         if spread is not None:
-            log_jacobian = spread.log_det() + coordinates.log_jacobian(
-                z[..., coordinates.linear_size :], sites
-            )
-            pyro.factor("_jacobian", -log_jacobian, has_rsample=True)
+            log_jacobian = spread.log_det() + coordinates.log_jacobian(z[..., coordinates.linear_size :], sites)
+            factor = dist.Delta(torch.zeros_like(log_jacobian), log_density=-log_jacobian)
+            pyro.sample("_jacobian", factor, infer={"is_auxiliary": True})
 
         coef = sites.pop("coef")
         values = {name: pyro.sample(name, dist.Delta(value)) for name, value in sites.items()}
@@ -69,6 +68,11 @@ class Guide(nn.Module):
                 for name, value in state.items()
             }
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Pyro hangs a weak reference on each parameter that it has seen, and those cannot be pickled.
+        fresh = nn.ParameterDict({name: parameter.detach() for name, parameter in self.state.items()})
+        return super().__getstate__() | {"_modules": {"state": fresh}}
 
     @contextmanager
     def on(self, device: torch.device) -> Iterator[None]:
@@ -123,13 +127,12 @@ class MultivariateNormal(Guide):
 
     def _initial_spread(self, sds: Tensor) -> Spread:
         size, rank = self.model.coordinates.linear_size, self.model.row_count + 1
-        identity = torch.eye(
-            size, rank if Scale.is_low_rank(size, rank) else size, dtype=sds.dtype, device=sds.device
-        )
-        basis = identity if Scale.is_low_rank(size, rank) else None
-        return Spread(
-            Scale(sds[:size], basis, identity[: identity.shape[1]]), super()._initial_spread(sds).tail
-        )
+        if Scale.is_low_rank(size, rank):  # narrower within the span, or the basis would have no gradient
+            basis = torch.eye(size, rank, dtype=sds.dtype, device=sds.device)
+            scale = Scale(sds[:size], basis, eye(rank, sds) / 4)
+        else:
+            scale = Scale(sds[:size], None, eye(size, sds))
+        return Spread(scale, super()._initial_spread(sds).tail)
 
     def _encode(self, spread: Spread) -> dict[str, Tensor]:
         scale, size = spread.scale, len(spread.scale.outer)

@@ -70,10 +70,7 @@ class Spread:
 
     def times(self, noise: Tensor) -> Tensor:
         size = len(self.scale.outer)
-        return (
-            pad(self.scale.times(noise[..., :size]), (0, self.tail.shape[1]))
-            + noise[..., size:] @ self.tail.T
-        )
+        return pad(self.scale.times(noise[..., :size]), (0, self.tail.shape[1])) + noise[..., size:] @ self.tail.T
 
     def transpose_times(self, x: Tensor) -> Tensor:
         return torch.cat([self.scale.transpose_times(x[..., : len(self.scale.outer)]), x @ self.tail], dim=-1)

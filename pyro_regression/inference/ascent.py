@@ -12,6 +12,7 @@ from pyro_regression.inference.step import Estimate, take_step
 from pyro_regression.inference.target import Expansion, Target
 from pyro_regression.numerics import EPSILON
 
+EXACT, CLOSE, ROUGH = 1e-6, 5e-3, 0.3  # posterior sds from the optimum at which a run may stop
 NEGLIGIBLE = 0.02  # posterior sds: rounding or quadrature error that stalls a step this short does no harm
 
 
@@ -53,9 +54,18 @@ class Ascent(NamedTuple):
 
 
 def ascend(
-    target: Target, kind: type[Guide], start: Estimate, ledger: Ledger, tolerance: float, hold: bool = False
+    target: Target,
+    kind: type[Guide],
+    start: Estimate,
+    ledger: Ledger,
+    tolerance: float,
+    hold: bool = False,
+    shrinkage: float = 1.0,
 ) -> Ascent:
-    """Climb the ELBO until less than `tolerance` posterior sds remain. With `hold`, θ's mean stays put."""
+    """Climb the ELBO until less than `tolerance` posterior sds remain.
+
+    With `hold`, θ's mean stays put. `shrinkage` is the ratio of one step's length to the last, if that is known.
+    """
 
     def visit(at: Estimate) -> Visit:
         expansion = target.expand(at.loc, at.spread)
@@ -74,7 +84,7 @@ def ascend(
         curvature = here.at.curvature.blend(1 - rate, here.expansion.curvature, rate)
         return take_step(target, kind, here.at.loc, here.expansion.gradient, curvature, rate, hold).to
 
-    here, rate, shrinkage = visit(start), 1.0, 1.0
+    here, rate = visit(start), 1.0
     ledger.record(-here.value)
     while here.value > -math.inf:
         # What a full step would leave to go, if steps keep shrinking as the last one did.

@@ -30,11 +30,7 @@ class Correction(NamedTuple):
 
     @property
     def trusted(self) -> bool:
-        return (
-            self.r_hat <= USABLE_R_HAT
-            and self.ess >= USABLE_ESS
-            and self.divergences <= self.transitions / 100
-        )
+        return self.r_hat <= USABLE_R_HAT and self.ess >= USABLE_ESS and self.divergences <= self.transitions / 100
 
 
 def correct(
@@ -51,22 +47,16 @@ def correct(
     length, spacing = 2 * math.ceil(max(draws, FEWEST_DRAWS) / width / 2), 1.0
     x = chains.run(length, spacing)
     while True:
-        spent = chains.passes + length * spacing * chains.steps / 2 > MOST_PASSES * max(
-            draws / FEWEST_DRAWS, 1
-        )
+        spent = chains.passes + length * spacing * chains.steps / 2 > MOST_PASSES * max(draws / FEWEST_DRAWS, 1)
         # Where x is much smaller than b, it is the cheaper place to see that the chains must go on.
         if spent or transport.subspace is None or _is_good(*_mixing([x])):
             sites = in_pieces(
-                lambda piece: target.coordinates.sites(transport.points(piece, generator)),
-                x.flatten(0, 1),
-                target.size,
+                lambda piece: target.coordinates.sites(transport.points(piece, generator)), x.flatten(0, 1), target.size
             )
             sites = {name: site.unflatten(0, (width, length)) for name, site in sites.items()}
             r_hat, ess = _mixing(sites.values())
             if spent or _is_good(r_hat, ess):
-                return Correction(
-                    sites, r_hat, ess, int(chains.divergences), chains.transitions, chains.passes
-                )
+                return Correction(sites, r_hat, ess, int(chains.divergences), chains.transitions, chains.passes)
         chains.loosen()
         spacing, kept = 1.5 * spacing, x[:, [draw for draw in range(length) if draw % 3]]
         x = torch.cat([kept, chains.run(length - kept.shape[1], spacing)], dim=1)

@@ -28,9 +28,7 @@ class Curvature:
     def blend(self, own: float, other: Self, theirs: float) -> Self:
         """own · self + theirs · other."""
         parts = ("core", "diagonal", "cross", "corner")
-        return type(self)(
-            self.basis, *(own * getattr(self, part) + theirs * getattr(other, part) for part in parts)
-        )
+        return type(self)(self.basis, *(own * getattr(self, part) + theirs * getattr(other, part) for part in parts))
 
     @cached_property
     def root(self) -> Tensor:
@@ -42,9 +40,7 @@ class Curvature:
         """The S for which S Sᵀ = P⁻¹."""
         rank, size = self.basis.shape
         if not Scale.is_low_rank(size, rank):
-            return Scale(
-                torch.ones_like(self.diagonal), None, _inverse_root(self.root, self.diagonal.sqrt().diag())
-            )
+            return Scale(torch.ones_like(self.diagonal), None, _inverse_root(self.root, self.diagonal.sqrt().diag()))
         # Measured in prior sds, P is the identity outside the span of the rows. A flat prior has no sd,
         # and borrows one 100,000 times wider than the data allow.
         outer = torch.where(self.diagonal > 0, self.diagonal, 1e-10 * self.root.square().sum(0)).rsqrt()

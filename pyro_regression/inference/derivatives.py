@@ -51,9 +51,7 @@ def gradients(output: Tensor, inputs: Sequence[Tensor], again: bool = False) -> 
     return torch.autograd.grad(output, inputs, create_graph=again, retain_graph=True, materialize_grads=True)
 
 
-def differentiate(
-    terms: Terms, mean: Tensor, variance: Tensor | None, loading: Tensor, grid: Grid
-) -> Derivatives:
+def differentiate(terms: Terms, mean: Tensor, variance: Tensor | None, loading: Tensor, grid: Grid) -> Derivatives:
     """Differentiate `terms` under a joint Normal.
 
     Given θ's noise ε, each predictor is Normal(mean + loading · ε, variance). None means a point.
@@ -75,6 +73,4 @@ def differentiate(
     for j in range(count):
         by_predictor, by_theta = gradients(hyper_slope[:, j].sum(), [predictors, theta])
         cross[:, j], corner[j] = -by_predictor.sum(0), -by_theta.sum(0)
-    return Derivatives(
-        *(x.detach() for x in (value, slope.sum(0), curvature, hyper_slope.sum(0), cross, corner))
-    )
+    return Derivatives(*(x.detach() for x in (value, slope.sum(0), curvature, hyper_slope.sum(0), cross, corner)))

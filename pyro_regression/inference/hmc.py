@@ -46,9 +46,7 @@ class Chains:
             stuck = acceptance < 0.02
             if 0 < stuck.sum() < len(stuck):  # a start far out, where the steps are unstable
                 donors = (~stuck).nonzero()[:, 0]
-                self.y[stuck] = self.y[
-                    donors[torch.arange(int(stuck.sum()), device=stuck.device) % len(donors)]
-                ]
+                self.y[stuck] = self.y[donors[torch.arange(int(stuck.sum()), device=stuck.device) % len(donors)]]
                 acceptance, draws = acceptance[donors], [draw[donors] for draw in draws]
             rate, change = float(acceptance.mean()), self._whiten(torch.cat(draws[1:]))
             # Long trajectories, as a Laplace prior's kinks need, buy acceptance at a worse rate.
@@ -78,9 +76,7 @@ class Chains:
     def advance(self) -> Tensor:
         """One transition of every chain, with no read on the host. Returns the acceptance probabilities."""
         momentum = randn(*self.y.shape, generator=self.generator)
-        uniform = torch.rand(
-            2, len(self.y), generator=self.generator, dtype=self.y.dtype, device=self.y.device
-        )
+        uniform = torch.rand(2, len(self.y), generator=self.generator, dtype=self.y.dtype, device=self.y.device)
         angle = (0.8 + 0.4 * uniform[0, :, None]) * (math.pi / 2 / self.steps)
         cos, sin, half = angle.cos(), angle.sin(), angle / 2
 
@@ -119,10 +115,6 @@ class Chains:
         noise = 2 * math.sqrt((1 + math.log(draws.shape[1])) / len(draws))
         changes = torch.stack([draws.mean(0), draws.std(0).clamp(min=0.1).log()])
         mean, log_sd = changes * (changes.abs() > noise)
-        self.centre, self.sd, self.y = (
-            self._to_x(mean),
-            self.sd * log_sd.exp(),
-            (self.y - mean) / log_sd.exp(),
-        )
+        self.centre, self.sd, self.y = (self._to_x(mean), self.sd * log_sd.exp(), (self.y - mean) / log_sd.exp())
         self.value, self.force = self._evaluate(self.y)
         return float(changes.abs().max()) - noise

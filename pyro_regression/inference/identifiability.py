@@ -41,13 +41,8 @@ def check_design(model: Model, moments: Moments, posterior: bool) -> None:
                 f"{_aliasing(names)}, so a flat prior gives no unique answer. Drop some, or {_USE_A_PRIOR}."
             )
     for name in model.free_parameters:
-        if (
-            isinstance(model.hyperpriors[name], dist.MaskedDistribution)
-            and moments.count <= flat_count + posterior
-        ):
-            raise ValueError(
-                f"There are too few rows to estimate {name} under a flat prior; give it a proper one."
-            )
+        if isinstance(model.hyperpriors[name], dist.MaskedDistribution) and moments.count <= flat_count + posterior:
+            raise ValueError(f"There are too few rows to estimate {name} under a flat prior; give it a proper one.")
     if names := list(compress(model.features, _aliased(model, moments).tolist())):
         warn(f"{_aliasing(names)}. Only the prior determines these coefficients.")
 
@@ -81,9 +76,7 @@ def least_residual(model: Model, moments: Moments) -> float:
     floor = EPSILON * root_count * max(2 * size, 1000 * root_count * spread)
     if span.residual > floor or moments.count < span.rank + model.has_intercept + 0.5:
         return 0.0
-    warn(
-        "The model fits y exactly, so sigma is at rounding level. Is y constant, or is it among the columns?"
-    )
+    warn("The model fits y exactly, so sigma is at rounding level. Is y constant, or is it among the columns?")
     return floor
 
 

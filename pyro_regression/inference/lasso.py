@@ -38,9 +38,7 @@ def solve_lasso(root: Tensor, diagonal: Tensor, slope: Tensor, penalty: Tensor, 
 def solve_active(root: Tensor, diagonal: Tensor, active: Tensor, right: Tensor) -> Tensor:
     """P⁻¹ · right within the `active` entries, and zero elsewhere."""
     columns = active.nonzero()[:, 0]
-    return torch.zeros_like(right).index_copy(
-        0, columns, _solve(_gram(root, diagonal, columns), right[columns])
-    )
+    return torch.zeros_like(right).index_copy(0, columns, _solve(_gram(root, diagonal, columns), right[columns]))
 
 
 def _gram(root: Tensor, diagonal: Tensor, columns: Tensor) -> Tensor:

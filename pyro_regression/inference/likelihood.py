@@ -10,7 +10,7 @@ from pyro_regression.data import Block, Moments, Rows
 from pyro_regression.data.rows import block_rows
 from pyro_regression.inference.derivatives import Derivatives, Grid, differentiate, gradients
 from pyro_regression.model import Model
-from pyro_regression.numerics import eye, preconditioner, quadrature_order
+from pyro_regression.numerics import eye, preconditioner, quadrature_order, weighted_gram, with_ones
 
 KEPT_NUMBERS = 2**22  # a design up to this size is centred once and kept
 
@@ -76,10 +76,10 @@ class Likelihood:
         for block in self._blocks(len(grid.weights) * self.order):
             X, variance = block.X, None
             if root is not None:
-                variance = torch.linalg.vector_norm(X @ root, dim=1).square_()
+                variance = (root.T @ X.T).square_().sum(0)
                 widest = widest.maximum(variance.max())
             rows = differentiate(partial(self._log_prob, block), X @ u, variance, X @ loading, grid)
-            gram = X.T @ (rows.curvature[:, None] * X)
+            gram = weighted_gram(X, rows.curvature)
             sums = [rows.value, rows.slope @ X, gram, rows.hyper_slope, X.T @ rows.cross, rows.corner]
             totals = [total + part for total, part in zip(totals, sums, strict=True)] if totals else sums
         if root is not None and (needed := self._order_for(widest, grid)) > self.order:
@@ -123,7 +123,5 @@ class Likelihood:
         return block_rows(self.model.device, len(self.basis) + width)
 
     def _centred(self, block: Block) -> Block:
-        X = block.X.new_empty(len(block.X), len(self.centre) + 1)
-        X[:, 0] = 1
-        torch.sub(block.X, self.centre, out=X[:, 1:])
+        X = with_ones(block.X, self.centre)
         return block._replace(X=X if self.preconditioner is None else X @ self.preconditioner)

@@ -17,17 +17,13 @@ from pyro_regression.inference.step import spread_of
 from pyro_regression.inference.target import Target
 
 
-def run_natural(
-    guide: Guide, target: Target, settings: Settings, generator: torch.Generator, bar: tqdm
-) -> Outcome:
+def run_natural(guide: Guide, target: Target, settings: Settings, generator: torch.Generator, bar: tqdm) -> Outcome:
     ledger = Ledger(settings.num_steps or MOST_STEPS, bar.update)
     found = find_optimum(target, type(guide), ledger)
     loc, spread, curvature = found.estimate
     guide.load(loc, spread)
     steps = len(ledger.losses)
-    report = Diagnostics(
-        guide.name, "point" if spread is None else "guide", found.converged, steps, str(loc.device)
-    )
+    report = Diagnostics(guide.name, "point" if spread is None else "guide", found.converged, steps, str(loc.device))
     full = spread_of(MultivariateNormal, curvature) if isinstance(guide, MeanField) else spread
 
     if settings.correct and full is not None:
@@ -35,9 +31,7 @@ def run_natural(
             report = replace(report, guide_error=guide_error(target, loc, full, generator))
         if report.guide_error is None or report.guide_error > ACCEPTABLE:
             bar.set_description_str("HMC", refresh=False)
-            chains = correct(
-                target, found.estimate._replace(spread=full), settings.draws, generator, bar.update
-            )
+            chains = correct(target, found.estimate._replace(spread=full), settings.draws, generator, bar.update)
             return _corrected(chains, settings.draws, ledger.losses, report)
     elif not found.converged:
         warn(
@@ -47,9 +41,7 @@ def run_natural(
         )
     elif full is not None and spread is not None and full is not spread:
         report = replace(report, narrowing=narrowing(target, target.variances(spread), full))
-    return Outcome(
-        *guide_draws(target.coordinates, loc, spread, settings.draws, generator), ledger.losses, report
-    )
+    return Outcome(*guide_draws(target.coordinates, loc, spread, settings.draws, generator), ledger.losses, report)
 
 
 def _corrected(chains: Correction, count: int, losses: list[float], report: Diagnostics) -> Outcome:
@@ -69,7 +61,5 @@ def _corrected(chains: Correction, count: int, losses: list[float], report: Diag
         divergences=chains.divergences,
         passes=chains.passes,
     )
-    draws = {
-        name: in_chains(site.flatten(0, 1)[:count], site.shape[1]) for name, site in chains.sites.items()
-    }
+    draws = {name: in_chains(site.flatten(0, 1)[:count], site.shape[1]) for name, site in chains.sites.items()}
     return Outcome(draws, {name: site.mean((0, 1)) for name, site in chains.sites.items()}, losses, report)

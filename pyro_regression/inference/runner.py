@@ -18,9 +18,7 @@ from pyro_regression.model import Model
 from pyro_regression.numerics import moved
 
 
-def train(
-    model: Model, guide: Callable[..., Any], rows: Rows, moments: Moments, settings: Settings
-) -> Outcome:
+def train(model: Model, guide: Callable[..., Any], rows: Rows, moments: Moments, settings: Settings) -> Outcome:
     """Train `guide` in place, on the device of `moments`."""
     _check_pair(model, guide, settings)
     rows, generator = rows.counted(), settings.generator(moments.root.device)
@@ -46,9 +44,7 @@ def _check_pair(model: Model, guide: Callable[..., Any], settings: Settings) -> 
     if isinstance(guide, Guide) and guide.model is not model:
         raise ValueError("This guide was made for another model; call pr.make_guide on this one.")
     if not isinstance(guide, Guide) and settings.optim is None:
-        raise ValueError(
-            "Natural-gradient steps need a guide from pr.make_guide; for any other, pass optim=."
-        )
+        raise ValueError("Natural-gradient steps need a guide from pr.make_guide; for any other, pass optim=.")
     if isinstance(guide, Delta) and settings.correct:
         raise ValueError("A Delta guide has no spread to correct; use the 'multivariate_normal' guide.")
     if isinstance(guide, Delta) and settings.optim is not None and "prior_scale" in model.hyperpriors:

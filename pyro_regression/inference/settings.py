@@ -8,9 +8,7 @@ import torch
 
 from pyro_regression.data import Rows
 
-LARGEST_SIDE = (
-    2000  # of the smaller of rows and columns, for the correction and the check of a stochastic run
-)
+LARGEST_SIDE = 2000  # of the smaller of rows and columns, for the correction and the check of a stochastic run
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, least in {"draws": 1, "seed": 0, "num_steps": 1, "batch_size": 1}.items():
             value = getattr(self, name)
-            if (value is not None or name == "draws") and not (
-                isinstance(value, Integral) and int(value) >= least
-            ):
+            if (value is not None or name == "draws") and not (isinstance(value, Integral) and int(value) >= least):
                 raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
         if self.optim is None and self.batch_size is not None:
             raise ValueError(
@@ -39,9 +35,7 @@ class Settings:
                 f"optim must be from pyro.optim, such as pyro.optim.Adam({{'lr': 0.01}}), not {self.optim!r}."
             )
         if self.optim is not None and self.correct:
-            raise ValueError(
-                "correct=True starts from the natural-gradient optimum; leave out optim, or correct."
-            )
+            raise ValueError("correct=True starts from the natural-gradient optimum; leave out optim, or correct.")
 
     def generator(self, device: torch.device) -> torch.Generator:
         generator = torch.Generator(device)

@@ -29,13 +29,7 @@ class Step(NamedTuple):
 
 
 def take_step(
-    target: Target,
-    kind: type[Guide],
-    loc: Tensor,
-    gradient: Tensor,
-    curvature: Curvature,
-    rate: float,
-    hold: bool,
+    target: Target, kind: type[Guide], loc: Tensor, gradient: Tensor, curvature: Curvature, rate: float, hold: bool
 ) -> Step:
     """Go to the top of the quadratic with this curvature and `rate` times this gradient.
 
@@ -111,9 +105,7 @@ class _Penalised:
     def response(self, b: Tensor) -> Tensor:
         """P⁻¹ times the cross curvature, within the entries that are free to move at `b`."""
         curvature, active = self.curvature, (self._sheared(b, 1) != self.corner) | (self.penalty == 0)
-        found = solve_active(
-            self._dual(curvature.root), curvature.diagonal, active, self._dual(curvature.cross.T).T
-        )
+        found = solve_active(self._dual(curvature.root), curvature.diagonal, active, self._dual(curvature.cross.T).T)
         return self._sheared(found, -1)
 
     def _sheared(self, x: Tensor, sign: int) -> Tensor:

@@ -65,17 +65,13 @@ def run_stochastic(
 
     report = Diagnostics(name, "point" if point else "guide", None, ledger.limit, str(device))
     if target is None or best is None:
-        warn(
-            "These data are too large to check whether SVI converged; look at fit.losses.", ConvergenceWarning
-        )
+        warn("These data are too large to check whether SVI converged; look at fit.losses.", ConvergenceWarning)
     else:
         report = _compared(report, draws, target, best)
     return Outcome(draws, estimates, ledger.losses, report)
 
 
-def _optimise(
-    model: Model, guide: Callable[..., Any], batches: Batches, settings: Settings, ledger: Ledger
-) -> None:
+def _optimise(model: Model, guide: Callable[..., Any], batches: Batches, settings: Settings, ledger: Ledger) -> None:
     svi = pyro.infer.SVI(model, guide, settings.optim, pyro.infer.Trace_ELBO())
     while not ledger.spent:
         args, keywords = next(batches)
@@ -133,9 +129,7 @@ def _traced_draws(
 def _compared(report: Diagnostics, draws: dict[str, Tensor], target: Target, best: Estimate) -> Diagnostics:
     assert best.spread is not None
     found = target.reported(target.coordinates.point(draws).flatten(0, 1))
-    loc = (
-        find_optimum(target, Delta, Ledger(MOST_STEPS)).estimate.loc if report.method == "point" else best.loc
-    )
+    loc = find_optimum(target, Delta, Ledger(MOST_STEPS)).estimate.loc if report.method == "point" else best.loc
     sds = target.variances(best.spread).sqrt()
     distance = float(((found.mean(0) - target.reported(loc)).abs() / sds).max())
     width = float((found.std(0) / sds).max()) if len(found) >= 100 else 0.0
@@ -144,7 +138,8 @@ def _compared(report: Diagnostics, draws: dict[str, Tensor], target: Target, bes
             report, converged=True, narrowing=narrowing(target, found.var(0), best.spread) if width else None
         )
     warn(
-        f"SVI did not converge in {report.steps:,} steps: its means are up to {distance:.3g} posterior sds from the optimum"
+        f"SVI did not converge in {report.steps:,} steps: its means are up to {distance:.3g} posterior sds "
+        "from the optimum"
         + (f", and its sds up to {width:.3g} times too wide" if width > WIDEST else "")
         + ". Take more steps with a decaying learning rate, or leave out optim to take natural-gradient steps.",
         ConvergenceWarning,

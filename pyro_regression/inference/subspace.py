@@ -17,19 +17,13 @@ class Subspace:
 
     def __init__(self, target: Target, centre: Tensor, frame: Tensor) -> None:
         self.target, likelihood = target, target.likelihood
-        self.base = target.basis @ centre + torch.cat(
-            [likelihood.base, target.coordinates.level.expand(target.first)]
-        )
+        self.base = target.basis @ centre + torch.cat([likelihood.base, target.coordinates.level.expand(target.first)])
         self.basis = frame @ target.basis.T
-        self.standardised = triangular_root(
-            (target.coordinates.coef(frame) / target.model.coef_prior.scale).T
-        ).T
+        self.standardised = triangular_root((target.coordinates.coef(frame) / target.model.coef_prior.scale).T).T
 
     def log_prob(self, shares: Tensor, theta: Tensor) -> Tensor:
         target, sites = self.target, self.target.coordinates.hyperparameters(theta)
-        u, intercept = torch.addmm(self.base, shares, self.basis).tensor_split(
-            [len(target.likelihood.base)], dim=1
-        )
+        u, intercept = torch.addmm(self.base, shares, self.basis).tensor_split([len(target.likelihood.base)], dim=1)
         total = target.likelihood.log_prob(u, theta) + target.log_prior_of_rest(intercept, sites)
         # Every coefficient at the root mean square has the same density as the real ones.
         count = len(target.model.features)

@@ -47,15 +47,12 @@ class Target:
         self.intercept_row = self.coordinates.intercept_row(model.anchor)[: self.first]
         self.basis = torch.cat([self.likelihood.basis, self.intercept_row])
         self._coef_prior = model.coef_prior.distribution()
-        self._intercept_prior = model.intercept_prior and model.intercept_prior.distribution()
+        self._intercept_prior = None if model.intercept_prior is None else model.intercept_prior.distribution()
 
     def log_prob(self, b: Tensor, theta: Tensor) -> Tensor:
         """The log density at a batch of points. It can be differentiated once."""
         u = torch.addmm(self.likelihood.base, b, self.likelihood.basis.T)
-        intercept, coef = (
-            torch.addmm(self.coordinates.level, b, self.intercept_row.T),
-            self.coordinates.coef(b),
-        )
+        intercept, coef = (torch.addmm(self.coordinates.level, b, self.intercept_row.T), self.coordinates.coef(b))
         sites = self.coordinates.hyperparameters(theta)
         prior = self._log_prior_at(intercept, coef, sites)
         return self.likelihood.log_prob(u, theta) + prior + self.coordinates.log_jacobian(theta, sites)
@@ -63,11 +60,7 @@ class Target:
     def log_prior_of_rest(self, intercept: Tensor, sites: dict[str, Tensor]) -> Tensor | float:
         """Of everything but the coefficients. `intercept` is a column, or has none."""
         total = self._log_hyperprior(sites)
-        return (
-            total
-            if self._intercept_prior is None
-            else self._intercept_prior.log_prob(intercept.squeeze(1)) + total
-        )
+        return total if self._intercept_prior is None else self._intercept_prior.log_prob(intercept.squeeze(1)) + total
 
     def expand(self, loc: Tensor, spread: Spread | None) -> Expansion:
         """The expansion under a Normal, whose value is then the ELBO, or at a point in the user's units."""
@@ -106,9 +99,7 @@ class Target:
 
     def variances(self, spread: Spread) -> Tensor:
         """Of the entries of `reported`."""
-        return torch.cat(
-            [spread.variances(), spread.transpose_times(self._reported_intercept).square().sum(1)]
-        )
+        return torch.cat([spread.variances(), spread.transpose_times(self._reported_intercept).square().sum(1)])
 
     def penalty(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """The L1 penalty on each of the priors' predictors and where its corner lies, in the units of b."""
@@ -126,9 +117,7 @@ class Target:
 
     def prior_precision(self, theta: Tensor) -> Tensor:
         """One over the prior variance of each entry of b, with zero for the intercept."""
-        precisions = self.model.coef_prior.precisions(
-            self.coordinates.hyperparameters(theta).get("prior_scale")
-        )
+        precisions = self.model.coef_prior.precisions(self.coordinates.hyperparameters(theta).get("prior_scale"))
         return self._padded(precisions) * self.coordinates.unit**2
 
     @cached_property
@@ -146,9 +135,7 @@ class Target:
             # An L1 term counts in the value but not in the derivatives: the step treats it exactly.
             predictors = torch.where(self.penalty(theta[0].detach())[0] > 0, predictors.detach(), predictors)
             return self._log_prior_at(predictors[:, :first], predictors[:, first:], sites)
-        total = model.coef_prior.expected_log_prob(
-            predictors[:, first:], variance[first:], _stretch(sites)
-        ).sum(-1)
+        total = model.coef_prior.expected_log_prob(predictors[:, first:], variance[first:], _stretch(sites)).sum(-1)
         if model.intercept_prior is not None:
             total = total + model.intercept_prior.expected_log_prob(predictors[:, 0], variance[0])
         return total + self._log_hyperprior(sites) + self.coordinates.log_jacobian(theta, sites)

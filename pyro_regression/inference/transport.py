@@ -110,11 +110,7 @@ class Transport:
         move = theta - self.theta
         if "intercept" in sites:
             at, value = list(sites).index("intercept"), self.sites["intercept"]
-            slope = (
-                self.target.coordinates.transforms["intercept"]
-                .log_abs_det_jacobian(self.theta[at], value)
-                .exp()
-            )
+            slope = self.target.coordinates.transforms["intercept"].log_abs_det_jacobian(self.theta[at], value).exp()
             move[:, at] = (sites["intercept"][:, 0] - value) / slope
         return move
 
@@ -135,9 +131,7 @@ class LearnedScaleTransport(Transport):
         at, axes = list(self.sites).index("prior_scale"), eye(len(self.theta), self.b)
         self.rows, self.has_noise = max(target.moments.count, len(self.data_share)), bool(self.growth.any())
         # The guide is far too sure of the scale. The marginal likelihood's Fisher information is a better start.
-        fisher = 2 * (
-            self.data_share.square().sum() - self.has_noise * self.data_share.sum() ** 2 / self.rows
-        )
+        fisher = 2 * (self.data_share.square().sum() - self.has_noise * self.data_share.sum() ** 2 / self.rows)
         sds = self.theta_root.norm(dim=1)
         sds[at] = (fisher + 2).rsqrt()
         self.theta_root = sds.diag()
@@ -152,21 +146,15 @@ class LearnedScaleTransport(Transport):
         """The power of the scale that multiplies all of b, chosen so that the map widens as the guide does."""
         loc = guide.loc.clone()
         loc[entry] += step
-        wider = ascend(
-            self.target, MultivariateNormal, guide._replace(loc=loc), Ledger(20), 0.01, hold=True
-        ).estimate
+        wider = ascend(self.target, MultivariateNormal, guide._replace(loc=loc), Ledger(20), 0.01, hold=True).estimate
         assert wider.spread is not None
         found = wider.spread.scale.log_det() - self.scale.log_det()
-        expected = (
-            self.unseen * step - (self.data_share + self.prior_share * math.exp(-2 * step)).log().sum() / 2
-        )
+        expected = self.unseen * step - (self.data_share + self.prior_share * math.exp(-2 * step)).log().sum() / 2
         return float(((found - expected) / (len(self.b) * step - expected)).nan_to_num(0).clamp(0, 1))
 
     def _map(self, along: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor | float, Tensor]:
         move = noise @ self.theta_root.T
-        if (
-            self.has_noise
-        ):  # a shear that holds y's mean log variance; it keeps the ratio, so its Jacobian is 1
+        if self.has_noise:  # a shear that holds y's mean log variance; it keeps the ratio, so its Jacobian is 1
             ratio = (move @ self.ratio_slope).exp()[:, None]
             level = self.prior_share.addcmul(ratio, self.data_share).log().sum(1) / (2 * self.rows)
             move = move - torch.outer(level, self.together)

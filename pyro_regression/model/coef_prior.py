@@ -68,9 +68,7 @@ def coef_prior(spec: PriorSpec, table: Table, moments: Moments, centred: bool, y
 
 def _default_hyperprior(y_scale: Tensor, learned: Tensor) -> dist.Distribution:
     """The learned columns together get the width that one column has under the fixed default."""
-    return dist.FoldedDistribution(
-        dist.StudentT(y_scale.new_tensor(4.0), 0.0, WIDTH * y_scale / learned.sum().sqrt())
-    )
+    return dist.FoldedDistribution(dist.StudentT(y_scale.new_tensor(4.0), 0.0, WIDTH * y_scale / learned.sum().sqrt()))
 
 
 def _groups(spec: PriorSpec, table: Table) -> dict[str, tuple[Prior, list[int]]]:
@@ -97,9 +95,7 @@ def _groups(spec: PriorSpec, table: Table) -> dict[str, tuple[Prior, list[int]]]
 
 def _checked(prior: object) -> Prior:
     if not isinstance(prior, Prior):
-        raise TypeError(
-            f"prior must be pr.Normal(), pr.Laplace(), pr.Flat() or a dict of them, not {prior!r}."
-        )
+        raise TypeError(f"prior must be pr.Normal(), pr.Laplace(), pr.Flat() or a dict of them, not {prior!r}.")
     return prior
 
 
@@ -121,7 +117,5 @@ def _per_column(values: Any, names: list[str], like: Tensor, what: str) -> Tenso
         values = values[names]
     array = numbers(values, what)
     if array.shape not in ((), (len(names),)):
-        raise ValueError(
-            f"The prior's {what} has shape {array.shape}, but there are {len(names)} columns for it."
-        )
+        raise ValueError(f"The prior's {what} has shape {array.shape}, but there are {len(names)} columns for it.")
     return like.new_tensor(array)

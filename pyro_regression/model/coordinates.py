@@ -36,9 +36,7 @@ class Coordinates:
         return (b * self.unit)[..., self.has_intercept :]
 
     def hyperparameters(self, theta: Tensor) -> dict[str, Tensor]:
-        return {
-            name: self.transforms[name](x) for name, x in zip(self.transforms, theta.unbind(-1), strict=True)
-        }
+        return {name: self.transforms[name](x) for name, x in zip(self.transforms, theta.unbind(-1), strict=True)}
 
     def sites(self, z: Tensor) -> dict[str, Tensor]:
         b, theta = z[..., : self.linear_size], z[..., self.linear_size :]
@@ -50,9 +48,7 @@ class Coordinates:
     def point(self, sites: dict[str, Tensor]) -> Tensor:
         """The inverse of `sites`."""
         coef = sites["coef"]
-        intercept = (
-            [(sites["intercept"] + coef @ self.centre - self.level)[..., None]] if self.has_intercept else []
-        )
+        intercept = [(sites["intercept"] + coef @ self.centre - self.level)[..., None]] if self.has_intercept else []
         theta = [transform.inv(sites[name])[..., None] for name, transform in self.transforms.items()]
         return torch.cat([torch.cat([*intercept, coef], dim=-1) / self.unit, *theta], dim=-1)
 

@@ -9,16 +9,12 @@ from pyro_regression.priors import Prior
 def describe(prior: Distribution) -> str:
     if type(prior).__name__ == "FoldedDistribution":
         return f"|{describe(vars(prior)['base_dist'])}|"
-    arguments = [
-        f"{name}={_numbers(getattr(prior, name))}" for name in prior.arg_constraints if hasattr(prior, name)
-    ]
+    arguments = [f"{name}={_numbers(getattr(prior, name))}" for name in prior.arg_constraints if hasattr(prior, name)]
     return f"{type(prior).__name__}({', '.join(arguments)})"
 
 
 def describe_prior(kind: type[Prior], loc: Tensor, scale: Tensor | str) -> str:
-    return (
-        f"{kind.__name__}(loc={_numbers(loc)}, scale={scale if isinstance(scale, str) else _numbers(scale)})"
-    )
+    return f"{kind.__name__}(loc={_numbers(loc)}, scale={scale if isinstance(scale, str) else _numbers(scale)})"
 
 
 def _numbers(values: Tensor) -> str:

@@ -22,12 +22,7 @@ InterceptPrior: TypeAlias = Prior | Distribution | None
 
 
 def build_model(
-    rows: Rows,
-    moments: Moments,
-    family: Family,
-    prior: PriorSpec,
-    intercept_prior: InterceptPrior,
-    fit_intercept: bool,
+    rows: Rows, moments: Moments, family: Family, prior: PriorSpec, intercept_prior: InterceptPrior, fit_intercept: bool
 ) -> Model:
     if not fit_intercept and intercept_prior is not None:
         raise ValueError("intercept_prior was given for a model without an intercept; drop one of the two.")
@@ -56,9 +51,7 @@ def build_model(
         else:
             hyperpriors["intercept"], guess["intercept"] = intercept_prior, level
     elif fit_intercept:
-        spec = (
-            (prior if isinstance(prior, Flat) else Normal()) if intercept_prior is None else intercept_prior
-        )
+        spec = (prior if isinstance(prior, Flat) else Normal()) if intercept_prior is None else intercept_prior
         intercept, words = _intercept_prior(spec, level, y_scale)
         anchor = means if spec.scale is None else anchor
         description = {"intercept": words} | description

@@ -78,9 +78,7 @@ class Model:
         if len(rows.names) != len(self.features):
             raise ValueError(f"The model has {len(self.features)} columns, but X has {len(rows.names)}.")
         if rows.table.named and self.named and rows.names != self.features:
-            raise ValueError(
-                f"The model's columns are {listing(self.features)}, but X has {listing(rows.names)}."
-            )
+            raise ValueError(f"The model's columns are {listing(self.features)}, but X has {listing(rows.names)}.")
         for name, needed in {"offset": self.has_offset, "trials": self.family.takes_trials}.items():
             if needed and name not in rows.vectors:
                 raise ValueError(f"The model was made with {name}, so these rows need {name}= too.")
@@ -118,17 +116,13 @@ class Model:
             return None
         values = self._cast(values)
         if values.shape not in ((), (count,), (count, 1)):
-            raise ValueError(
-                f"{name} must hold one value for each of {count} rows, not {tuple(values.shape)}."
-            )
+            raise ValueError(f"{name} must hold one value for each of {count} rows, not {tuple(values.shape)}.")
         return values.reshape(-1)  # a column would broadcast against the linear predictor to a square
 
     def __repr__(self) -> str:
         width = max(map(len, self.description))
         priors = [f"  {site:{width}}  {prior}" for site, prior in self.description.items()]
-        return "\n".join(
-            [f"{type(self.family).__name__} regression, {self.family.link} link", "Priors", *priors]
-        )
+        return "\n".join([f"{type(self.family).__name__} regression, {self.family.link} link", "Priors", *priors])
 
 
 @contextmanager

@@ -35,9 +35,7 @@ class LocationScale:
 
     def expected_log_prob(self, mean: Tensor, variance: Tensor, stretch: Tensor | None = None) -> Tensor:
         scale = self.scales(stretch)
-        terms = (
-            kind.expected_log_prob(self.loc, scale, mean, variance) * at for kind, at in self.kinds.items()
-        )
+        terms = (kind.expected_log_prob(self.loc, scale, mean, variance) * at for kind, at in self.kinds.items())
         return sum(terms, torch.zeros_like(mean))
 
     def kinks(self, stretch: Tensor | None = None) -> Tensor:
@@ -46,10 +44,7 @@ class LocationScale:
 
     def precisions(self, stretch: Tensor | None = None) -> Tensor:
         """Per entry: one over its prior variance, which is zero where the prior is flat."""
-        return (
-            sum(kind.precision * at.to(self.scale) for kind, at in self.kinds.items())
-            / self.scales(stretch) ** 2
-        )
+        return sum(kind.precision * at.to(self.scale) for kind, at in self.kinds.items()) / self.scales(stretch) ** 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,12 +16,8 @@ def data_tree(groups: Mapping[str, Mapping[str, np.ndarray]], features: Sequence
     def dataset(group: str, variables: Mapping[str, np.ndarray]) -> xarray.Dataset:
         leading = () if group.endswith("_data") else ("chain", "draw")
         own = {"coef": ("feature",)} if group == "posterior" else dict.fromkeys(variables, ("row",))
-        data = xarray.Dataset(
-            {name: (leading + own.get(name, ()), values) for name, values in variables.items()}
-        )
-        coordinates = {
-            dim: list(features) if dim == "feature" else np.arange(size) for dim, size in data.sizes.items()
-        }
+        data = xarray.Dataset({name: (leading + own.get(name, ()), values) for name, values in variables.items()})
+        coordinates = {dim: list(features) if dim == "feature" else np.arange(size) for dim, size in data.sizes.items()}
         return data.assign_coords(coordinates).assign_attrs(inference_library="pyro_regression")
 
     return xarray.DataTree.from_dict({name: dataset(name, group) for name, group in groups.items() if group})

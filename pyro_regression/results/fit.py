@@ -32,9 +32,7 @@ class Fit:
     @property
     def coef(self) -> pd.Series:
         """The coefficients' posterior means, or their MAP."""
-        return pd.Series(
-            self._estimates["coef"], pd.Index(self.model.features, name="feature"), name="coef", copy=True
-        )
+        return pd.Series(self._estimates["coef"], pd.Index(self.model.features, name="feature"), name="coef", copy=True)
 
     @property
     def intercept(self) -> float:
@@ -54,9 +52,7 @@ class Fit:
             return means.to_frame("estimate")
         draws = self.draws
         median, lower, upper = np.quantile(draws.to_numpy(), [0.5, tail, 1 - tail], axis=0)
-        return pd.DataFrame(
-            {"mean": means, "sd": draws.std(), "median": median, "lower": lower, "upper": upper}
-        )
+        return pd.DataFrame({"mean": means, "sd": draws.std(), "median": median, "lower": lower, "upper": upper})
 
     def predict(
         self, new: Data = None, *, weights: Data = None, offset: Data = None, trials: Data = None
@@ -105,9 +101,7 @@ class Fit:
             if offset is not None or trials is not None:
                 raise ValueError("offset and trials describe new rows; pass those rows too.")
             return self._rows
-        rows = read_new_rows(
-            new, self.model.features, self.model.named, weights=weights, offset=offset, trials=trials
-        )
+        rows = read_new_rows(new, self.model.features, self.model.named, weights=weights, offset=offset, trials=trials)
         self.model.check(rows)
         return rows
 
@@ -116,9 +110,7 @@ class Fit:
         return moved(self.model, CPU)
 
     def _predictor(self, sites: dict[str, np.ndarray]) -> Predictor:
-        return Predictor(
-            self._exact_model, {name: torch.from_numpy(values) for name, values in sites.items()}
-        )
+        return Predictor(self._exact_model, {name: torch.from_numpy(values) for name, values in sites.items()})
 
 
 def tail_of(prob: float) -> float:

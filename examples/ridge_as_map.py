@@ -1,0 +1,23 @@
+"""Ridge regression is the MAP under a Normal prior of sd sigma / sqrt(alpha)."""
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import Ridge
+
+import pyro_regression as pr
+
+X, y = load_diabetes(return_X_y=True, as_frame=True)
+alpha, sigma = 0.5, 1.0
+
+prior = pr.Normal(scale=sigma / alpha**0.5)
+model = pr.make_model(X, y, family=pr.families.Gaussian(sigma=sigma), prior=prior, intercept_prior=pr.Flat())
+fit = pr.run_svi(model, pr.make_guide(model, "delta"), X, y)
+
+table = pd.DataFrame({"MAP": fit.coef, "scikit-learn": Ridge(alpha=alpha).fit(X, y).coef_})
+print(f"alpha = {alpha} is {prior}\n{table}")
+print(f"Largest difference: {(table['MAP'] - table['scikit-learn']).abs().max():.1e}")
+
+_, ax = plt.subplots(figsize=(6, 4), layout="constrained")
+table.plot.bar(ax=ax, rot=0, ylabel="coefficient", title=f"Ridge at alpha = {alpha}")
+plt.savefig("ridge_as_map.png", dpi=150)

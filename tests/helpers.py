@@ -1,0 +1,56 @@
+"""Independent answers, and the tolerances that a posterior must meet."""
+
+import numpy as np
+from scipy import special
+
+import pyro_regression as pr
+
+FAMILIES = list(pr.families.FAMILIES)
+GUIDES = ["delta", "normal", "multivariate_normal"]
+
+
+def simulate(family, rng, rows=150, columns=2):
+    """X, y and the per-row keywords that the family needs."""
+    X = rng.standard_normal((rows, columns)) + 1
+    eta = 0.2 + X @ np.resize([0.5, -0.4], columns)
+    p, mean, trials = special.expit(eta), np.exp(eta), rng.integers(1, 9, rows)
+    y = {
+        "gaussian": lambda: eta + 0.7 * rng.standard_normal(rows),
+        "student_t": lambda: eta + 0.7 * rng.standard_t(3, rows),
+        "bernoulli": lambda: rng.binomial(1, p),
+        "binomial": lambda: rng.binomial(trials, p),
+        "poisson": lambda: rng.poisson(mean),
+        "negative_binomial": lambda: rng.negative_binomial(1.5, 1.5 / (1.5 + mean)),
+        "gamma": lambda: rng.gamma(4, mean / 4),
+        "beta": lambda: rng.beta(8 * p, 8 * (1 - p)),
+    }[family]()
+    return X, y.astype(float), {"trials": trials.astype(float)} if family == "binomial" else {}
+
+
+def conjugate(X, y, sigma, scale):
+    """Mean and covariance of (intercept, coef) under a flat intercept and a Normal prior."""
+    design = np.column_stack([np.ones(len(X)), X])
+    covariance = np.linalg.inv(design.T @ design / sigma**2 + np.diag([0] + [scale**-2] * X.shape[1]))
+    return covariance @ design.T @ y / sigma**2, covariance
+
+
+def fit_conjugate(X, y, sigma, scale, **options):
+    family, prior = pr.families.Gaussian(sigma=sigma), pr.Normal(scale=scale)
+    return pr.fit(X, y, family=family, prior=prior, intercept_prior=pr.Flat(), seed=0, **options)
+
+
+def estimates(fit):
+    return np.r_[fit.intercept, fit.coef]
+
+
+def grid_moments(log_density, *values):
+    """(mean, sd) of each of `values` under an unnormalised log density on an even grid."""
+    weights = special.softmax(log_density)
+    means = [np.sum(weights * x) for x in values]
+    return [(m, np.sqrt(np.sum(weights * (x - m) ** 2))) for m, x in zip(means, values, strict=True)]
+
+
+def assert_matches(draws, mean, sd, tolerance=0.08):
+    draws = np.asarray(draws)
+    np.testing.assert_allclose((draws.mean(0) - mean) / sd, 0, atol=tolerance)
+    np.testing.assert_allclose(draws.std(0) / sd, 1, atol=tolerance)

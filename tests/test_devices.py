@@ -1,0 +1,91 @@
+"""One code path for every device."""
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from helpers import FAMILIES, GUIDES, assert_matches, estimates, simulate
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import pyro_regression as pr
+from pyro_regression import hardware
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+pytestmark = pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
+
+CASES = [(family, {}) for family in FAMILIES] + [
+    ("gaussian", {"prior": pr.Laplace(), "guide": "delta"}),
+    ("gaussian", {"prior": {"x0": pr.Flat()}, "guide": "normal"}),
+    ("gaussian", {"prior": pr.Normal(scale="learn")}),
+    ("gaussian", {"intercept_prior": pyro.distributions.Uniform(-9.0, 9.0)}),
+]
+
+
+class NoStrayTensors(TorchDispatchMode):
+    """With "meta" as the default device, a tensor made without the data's device shows up here."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        assert not any(x.is_meta for x in operands), f"{operation} got a tensor on the default device"
+        return operation(*args, **kwargs or {})
+
+
+def everything(family, options, rng, shape, device):
+    X, y, per_row = simulate(family, rng, *shape)
+    per_row |= {"weights": rng.integers(0, 3, len(y)), "offset": rng.normal(0, 0.1, len(y))}
+    fit = pr.fit(X, y, family=family, seed=0, device=device, **per_row, **options)
+    guide, optim = pr.make_guide(fit.model), pyro.optim.SGD({"lr": 1e-6})
+    pr.run_svi(fit.model, guide, X, y, optim=optim, num_steps=2, batch_size=9, device=device, **per_row)
+    assert np.isfinite(fit.predict()).all()
+    return fit
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "shape"),
+    [(*case, (40, 2)) for case in CASES] + [("gaussian", {}, (9, 30)), ("poisson", {}, (200_000, 2))],
+)
+def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng):
+    with torch.device("meta"), NoStrayTensors():
+        everything(family, options, rng, shape, "cpu")
+
+
+@needs_cuda
+@pytest.mark.parametrize(("family", "options"), CASES)
+@pytest.mark.parametrize("rows", [40, 200_000])
+def test_cuda_agrees_with_the_cpu(family, options, rows):
+    cpu, cuda = (everything(family, options, np.random.default_rng(0), (rows, 2), on) for on in ("cpu", "cuda"))
+    assert cuda.diagnostics.device.startswith("cuda")
+    if len(cpu.draws) == 1:
+        np.testing.assert_allclose(estimates(cuda), estimates(cpu), atol=1e-8)
+    else:
+        assert_matches(cuda.draws.iloc[:, :3], estimates(cpu), cpu.draws.std().to_numpy()[:3], tolerance=0.15)
+
+
+@needs_cuda
+@pytest.mark.parametrize("kind", GUIDES)
+def test_pair_made_from_cuda_tensors_runs_there(linear, kind):
+    X, y = (torch.tensor(values, device="cuda") for values in linear)
+    model = pr.make_model(X, y)
+    guide = pr.make_guide(model, kind)
+    assert np.isfinite(pyro.infer.SVI(model, guide, pyro.optim.Adam({}), pyro.infer.Trace_ELBO()).step(X, y))
+    assert guide(X)["coef"].is_cuda
+
+
+def test_cuda_without_a_gpu_is_an_error(linear, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ValueError, match="device='cuda' was asked for"):
+        pr.fit(*linear, device="cuda")
+
+
+def test_auto_takes_a_gpu_only_for_large_data(monkeypatch):
+    for name, value in {"is_available": True, "device_count": 1, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    chosen = [hardware.choose_device("auto", torch.device("cpu"), numbers).type for numbers in (10**4, 10**8)]
+    assert chosen == ["cpu", "cuda"]
+
+
+def test_float32_pair(linear):
+    fit = pr.fit(*linear, dtype=torch.float32, seed=0)
+    assert fit.guide()["coef"].dtype == fit.model(torch.tensor(linear[0])).dtype == torch.float32
+    np.testing.assert_allclose(estimates(fit), estimates(pr.fit(*linear, seed=0)), atol=1e-4)
