@@ -1,0 +1,64 @@
+"""The code in the README, the docs, the examples and the benchmarks runs."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
+]
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        namespace = runpy.run_path(str(ROOT / script), run_name="__main__")
+        assert Path(Path(script).stem + ".png").stat().st_size > 10_000
+        return namespace, capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("name", ["quickstart", "polynomial", "plain_pyro", "learned_scale"])
+def test_example_prints_and_draws(run, name):
+    assert len(run(f"examples/{name}.py")[1].splitlines()) >= 3
+
+
+@pytest.mark.parametrize("name", ["ridge_as_map", "lasso_as_map"])
+def test_map_example_equals_scikit_learn(run, name):
+    table = run(f"examples/{name}.py")[0]["table"]
+    np.testing.assert_allclose(table["MAP"], table["scikit-learn"], atol=1e-6)
+
+
+def test_wine_example_agrees_four_ways(run, rng):
+    price = rng.lognormal(3.3, 0.6, 500)
+    reviews = pd.DataFrame({"points": np.round(78 + 3 * np.log(price) + rng.normal(0, 2.5, 500)), "price": price})
+    reviews.mask(rng.random(reviews.shape) < 0.05).to_csv("reviews.csv")
+    slopes = run("examples/wine.py", "reviews.csv")[0]["table"]["slope"]
+    np.testing.assert_allclose(slopes, slopes["statsmodels OLS"], rtol=0.005)
+
+
+def test_device_benchmark(run):
+    table = run("benchmarks/cuda_vs_cpu.py", "--sizes", "300x3", "--families", "gaussian")[0]["table"]
+    assert table["cpu s"].notna().sum() == 6
