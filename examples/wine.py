@@ -1,6 +1,7 @@
 """Review points against log price, four ways: OLS, gradient descent, our MAP and our posterior."""
 
 import argparse
+import csv
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,14 +14,17 @@ import pyro_regression as pr
 URL = "https://nagornyy.me/datasets/wine_reviews.csv.zip"  # a sample of WineEnthusiast reviews
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("csv", nargs="?", default=URL, help="a comma-separated file with the columns points and price")
+parser.add_argument("csv", nargs="?", default=URL, help="a file with the columns points and price")
 path = parser.parse_args().csv
 try:
-    reviews = pd.read_csv(path, usecols=["points", "price"], dtype=float, index_col=False)
-except (OSError, ValueError) as error:
-    parser.error(f"cannot read {path} as a UTF-8, comma-separated file with numeric points and price: {error}")
+    reviews = pd.read_csv(path, sep=None, engine="python", skipinitialspace=True, index_col=False, encoding="utf-8-sig")
+    reviews = reviews.rename(columns=lambda name: name.strip().lower())[["points", "price"]].astype(float)
+except (OSError, ValueError, KeyError, csv.Error) as error:
+    parser.error(f"cannot read {path} as UTF-8 text with a header line and numeric points and price: {error}")
 complete = reviews.dropna()
 print(f"{len(complete):,} of {len(reviews):,} reviews have both points and a price.")
+if complete.empty or not (complete["points"].between(0, 100) & complete["price"].between(0, np.inf, "neither")).all():
+    parser.error("there must be reviews, with points from 0 to 100 and positive, finite prices; is one row a total?")
 X, y = np.log(complete[["price"]]), complete["points"]
 
 
@@ -44,7 +48,7 @@ rows = {
     "our posterior": [posterior.intercept, *posterior.coef, *posterior.summary()["sd"].iloc[:2]],
 }
 table = pd.DataFrame(rows, index=["intercept", "slope", "intercept sd", "slope sd"]).T
-table["R²"] = [1 - np.mean((y - a - b * X["price"]) ** 2) / y.var(ddof=0) for a, b, *_ in rows.values()]
+table["R^2"] = [1 - np.mean((y - a - b * X["price"]) ** 2) / y.var(ddof=0) for a, b, *_ in rows.values()]
 print(table.to_string(na_rep="", float_format="{:.4f}".format))
 
 prices = np.geomspace(complete["price"].min(), complete["price"].max())

@@ -5,7 +5,7 @@ from pyro_regression.alerts import ConvergenceWarning, RegressionWarning
 from pyro_regression.api import fit, make_model, run_svi
 from pyro_regression.guides import make_guide
 from pyro_regression.priors import Flat, Laplace, Normal
-from pyro_regression.results import Fit
+from pyro_regression.results import Fit, compare, load, prior_predictive
 
 __all__ = [
     "ConvergenceWarning",
@@ -14,9 +14,12 @@ __all__ = [
     "Laplace",
     "Normal",
     "RegressionWarning",
+    "compare",
     "families",
     "fit",
+    "load",
     "make_guide",
     "make_model",
+    "prior_predictive",
     "run_svi",
 ]

@@ -1,9 +1,13 @@
-"""The warnings that this package gives."""
+"""Speaking to the user: warnings, lists of names, and the line that called."""
 
+import contextlib
+import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 
 class RegressionWarning(UserWarning):
@@ -16,10 +20,21 @@ class ConvergenceWarning(RegressionWarning):
 
 def warn(message: str, category: type[Warning] = RegressionWarning) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
-    package, level = Path(__file__).parent, 1
-    while Path(sys._getframe(level).f_code.co_filename).is_relative_to(package):
-        level += 1
-    warnings.warn(message, category, stacklevel=level + 1)
+    warnings.warn(message, category, stacklevel=_depth() + 1)
+
+
+def caller_scope() -> Mapping[str, Any]:
+    """The names that are visible at the user's own line."""
+    frame = sys._getframe(_depth())
+    return ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins)
+
+
+def _depth() -> int:
+    """How many frames above its caller the first one outside this package is."""
+    package, depth = str(Path(__file__).parent) + os.sep, 1
+    while sys._getframe(depth + 1).f_code.co_filename.startswith((package, contextlib.__file__)):
+        depth += 1
+    return depth
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

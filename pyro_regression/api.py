@@ -2,23 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyro
 import torch
 
-from pyro_regression.alerts import listing
+from pyro_regression.alerts import caller_scope, listing
 from pyro_regression.data import Data, Moments, Rows, read_rows
 from pyro_regression.data.inputs import Missing
 from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide, make_guide
-from pyro_regression.hardware import choose_device, choose_dtype, has_room, workspace
+from pyro_regression.hardware import CPU, choose_device, choose_dtype, has_room, workspace
 from pyro_regression.inference import Settings, train
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
-from pyro_regression.numerics import moved
-from pyro_regression.results import Fit
+from pyro_regression.results import Fit, Sample
+
+if TYPE_CHECKING:
+    from pyro_regression.data.formula import Formula
 
 
 def fit(
@@ -40,7 +42,7 @@ def fit(
     dtype: Any = torch.float64,
     progress: bool = True,
 ) -> Fit:
-    """Regress `y` on the columns of `X`, and return the posterior.
+    """Regress `y` on the columns of `X`, or fit a formula as in `fit("y ~ x", frame)`, and return the posterior.
 
     This is `make_model`, `make_guide` and `run_svi` in one call. With `guide="auto"` the full-rank guide
     is trained, checked, and corrected where it is not the posterior. "delta" gives the MAP, and "normal"
@@ -50,13 +52,13 @@ def fit(
         raise ValueError(f"There is no guide {guide!r}; choose from {listing(['auto', *GUIDES])}.")
     family, dtype = as_family(family), choose_dtype(dtype)
     settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
-    with _reading(X, y, missing, weights=weights, offset=offset, trials=trials) as rows:
+    per_row = {"weights": weights, "offset": offset, "trials": trials}
+    formula = _formula(X, y, fit_intercept, per_row)
+    with _reading(formula, X, y, missing, per_row) as rows:
         family.check(rows)
         settings.check_size(rows)
         placed, moments = _scan(rows, device)
-        model = moved(
-            build_model(rows, moments, family, prior, intercept_prior, fit_intercept), rows.table.device, dtype
-        )
+        model = build_model(rows, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
         pair = model, make_guide(model, "multivariate_normal" if guide == "auto" else guide)
         return _run(*pair, rows, placed, moments, settings)
 
@@ -80,12 +82,12 @@ def make_model(
     The data set its shapes and the scales of its default priors, and are not kept. It lives on X's device.
     """
     family, dtype = as_family(family), choose_dtype(dtype)
-    with _reading(X, y, missing, weights=weights, offset=offset, trials=trials) as rows:
+    per_row = {"weights": weights, "offset": offset, "trials": trials}
+    formula = _formula(X, y, fit_intercept, per_row)
+    with _reading(formula, X, y, missing, per_row) as rows:
         family.check(rows)
         moments = Moments.of(rows, rows.table.device)
-        return moved(
-            build_model(rows, moments, family, prior, intercept_prior, fit_intercept), rows.table.device, dtype
-        )
+        return build_model(rows, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
 
 
 def run_svi(
@@ -122,19 +124,34 @@ def run_svi(
                 f"Your own guide trains where its model is, on {model.device}; make the model from X on {device}."
             )
         device = model.device
-    with _reading(X, y, missing, weights=weights, offset=offset, trials=trials) as rows:
+    formula = model.formula if isinstance(X, str) or y is None else None
+    if isinstance(X, str) and (formula is None or formula.text != X):
+        raise ValueError(f"The model was not made from the formula {X!r}; call pr.make_model with it first.")
+    with _reading(formula, X, y, missing, {"weights": weights, "offset": offset, "trials": trials}) as rows:
         model.family.check(rows)
         model.check(rows)
         settings.check_size(rows)
         return _run(model, guide, rows, *_scan(rows, device), settings)
 
 
+def _formula(X: Data, y: Data, fit_intercept: bool, per_row: dict[str, Data]) -> "Formula | None":
+    if not isinstance(X, str):
+        return None
+    from pyro_regression.data.formula import Formula  # formulaic is slow to import
+
+    return Formula.of(X, y, fit_intercept, caller_scope(), **per_row)
+
+
 @contextmanager
-def _reading(X: Data, y: Data, missing: Missing, **per_row: Data) -> Iterator[Rows]:
+def _reading(formula: "Formula | None", X: Data, y: Data, missing: Missing, per_row: dict[str, Data]) -> Iterator[Rows]:
     """The checked rows, under the settings of torch that work on them needs."""
-    table = as_table(X)
-    with workspace(len(table) * len(table.names)):
-        yield read_rows(table, y, missing, **per_row)
+    with workspace(0):
+        if formula is None:
+            rows = read_rows(as_table(X), y, missing, **per_row)
+        else:
+            rows = formula.training_rows(y if isinstance(X, str) else X, missing, **per_row)
+        with workspace(len(rows) * len(rows.names)):
+            yield rows
 
 
 def _scan(rows: Rows, device: str | torch.device) -> tuple[Rows, Moments]:
@@ -150,4 +167,6 @@ def _run(
 ) -> Fit:
     draws, estimates, losses, diagnostics = train(model, guide, placed, moments, settings)
     sites, means = ({name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates))
-    return Fit(model, guide, np.array(losses), diagnostics, rows, sites, means)
+    sample = Sample(len(rows), rows.dropped, rows.labels)
+    seed = settings.generator(CPU).initial_seed() ^ 2  # not the stream that made the posterior's draws
+    return Fit(model, guide, np.array(losses), diagnostics, sites, means, sample, seed, rows)

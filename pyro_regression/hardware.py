@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.distributions import Distribution
 
+CPU = torch.device("cpu")
 GPU_NUMBERS = 10_000_000  # entries of X from which device="auto" moves the work to a GPU
 THREADED_NUMBERS = 200_000  # entries from which a second CPU thread gains more than it risks
 
@@ -23,7 +24,7 @@ def choose_device(device: str | torch.device, home: torch.device, numbers: int) 
     if kind not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     if kind == "cpu":
-        return torch.device("cpu")
+        return CPU
     index, count = torch.device(device).index, torch.cuda.device_count()
     if not torch.cuda.is_available() or (index or 0) >= count:
         raise ValueError(
@@ -76,3 +77,15 @@ class _Workspace:
 
 
 workspace = _Workspace()
+
+_GLOBAL_STATE = threading.RLock()
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Sole use of the process's random state and Pyro's handlers, for code that takes no generator."""
+    gpus = [device] if device.type == "cuda" else []
+    with _GLOBAL_STATE, torch.random.fork_rng(gpus):
+        for generator in [torch.default_generator, *(torch.cuda.default_generators[gpu.index] for gpu in gpus)]:
+            generator.manual_seed(seed)
+        yield

@@ -29,7 +29,7 @@ class Prior:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Proper(Prior):
     loc: Any = 0.0
     scale: Any = None
@@ -116,6 +116,8 @@ def numbers(values: Any, what: str) -> np.ndarray:
 
 
 def require_scalar(prior: Distribution, what: str) -> None:
+    if not callable(prior) or isinstance(prior, dist.ImproperUniform):
+        raise TypeError(f"The prior on {what} must be a proper distribution from pyro.distributions, or pr.Flat().")
     if prior.batch_shape or prior.event_shape or prior.support is None or prior.support.is_discrete:
         raise ValueError(f"The prior on {what} must be a continuous distribution of one number, not {prior}.")
 
@@ -123,4 +125,4 @@ def require_scalar(prior: Distribution, what: str) -> None:
 def require_positive_support(prior: Distribution, what: str) -> None:
     require_scalar(prior, what)
     if getattr(prior.support, "lower_bound", -1) < 0:
-        raise ValueError(f"The prior on {what} must allow only positive values, as HalfNormal does; {prior} does not.")
+        raise ValueError(f"The prior on {what} must allow only positive values, but its support is {prior.support}.")

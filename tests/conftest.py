@@ -1,5 +1,6 @@
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 
 matplotlib.use("Agg")
@@ -15,3 +16,12 @@ def linear(rng):
     """200 rows of three correlated, uncentred columns."""
     X = rng.standard_normal((200, 3)) @ [[1, 0.5, 0], [0, 2, 1], [0, 0, 0.3]] + [5, -2, 0]
     return X, 1 + X @ [1.0, -0.5, 0.0] + rng.standard_normal(200)
+
+
+@pytest.fixture
+def survey(rng):
+    """A frame with numbers, levels, an exposure, a continuous response and a count."""
+    frame = pd.DataFrame({name: rng.uniform(1, 3, 300) for name in ("x", "z", "t", "u", "exposure")})
+    frame["g"], frame["flag"] = rng.choice(["a", "b", "c"], 300), rng.random(300) < 0.4
+    eta = np.log(frame.x) + 0.5 * (frame.g == "b") * frame.z + np.sin(2 * frame.u) / 2
+    return frame.assign(y=eta + 0.3 * rng.standard_normal(300), count=rng.poisson(frame.exposure * np.exp(eta)))

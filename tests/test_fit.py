@@ -72,6 +72,8 @@ def test_bad_rows_for_prediction_are_named(fit, frame):
     for new, message in [
         (frame.drop(columns="sigma"), "lack.*'sigma'"),
         (frame.assign(sigma=np.nan), "200 in column 'sigma'"),
+        (frame.iloc[0].rename({"sigma": "other"})[:3], "lack.*'sigma'"),
+        (frame["sigma"][:3], "lack.*'intercept'"),
         (np.ones((5, 2)), "3 columns"),
     ]:
         with pytest.raises(ValueError, match=message):

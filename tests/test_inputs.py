@@ -129,7 +129,9 @@ BAD = [
     (lambda X, y: {"y": [0.5, 0] * 100, "family": "beta"}, "strictly between 0 and 1"),
     (lambda X, y: {"y": [0.5, 0] * 100, "family": "gamma"}, "positive"),
     (lambda X, y: {"y": [1, 3] * 100, "family": "binomial", "trials": 2}, "exceed its trials"),
-    (lambda X, y: {"y": [1, 3] * 100, "family": "binomial"}, "needs trials"),
+    (lambda X, y: {"y": [1, 3] * 100, "family": "binomial"}, "need trials"),
+    (lambda X, y: {"y": ["a", np.nan] * 100, "family": "bernoulli"}, "100 in y"),
+    (lambda X, y: {"X": y > 0, "y": 0 * y, "family": "binomial", "trials": y > 0, "prior": pr.Flat()}, "is constant"),
     (lambda X, y: {"trials": 2}, "takes no trials"),
     (lambda X, y: {"y": [1, 3] * 100, "family": "poisson", "offset": 1e4 * X[:, 0]}, "pass its logarithm"),
 ]
@@ -149,6 +151,7 @@ def test_bad_input_is_named(linear, change, message):
         (lambda: pr.Laplace(scale=-1), "positive"),
         (lambda: pr.Normal(scale="lern"), "'learn'"),
         (lambda: pr.Normal(scale=dist.Normal(0, 1)), "only positive"),
+        (lambda: pr.families.Gaussian(sigma=torch.distributions.HalfNormal(1)), "pyro.distributions"),
         (lambda: pr.families.Gaussian(sigma=0), "positive"),
         (lambda: pr.families.Gaussian(sigma=pr.Normal()), "a Pyro distribution"),
         (lambda: pr.families.Bernoulli(link="log"), "'logit', 'probit', 'cloglog'"),
@@ -245,3 +248,23 @@ def test_two_labels(rng, wrap, modelled):
     fit = pr.fit(X, wrap(labels), family="bernoulli", guide="delta")
     np.testing.assert_allclose(fit.coef, pr.fit(X, labels == modelled, family="bernoulli", guide="delta").coef)
     assert f"modelling '{modelled}'" in str(fit)
+
+
+@pytest.mark.parametrize(("family", "inverse"), [("gamma", np.exp), ("beta", lambda eta: 1 / (1 + np.exp(-eta)))])
+@pytest.mark.parametrize("slope", [0, 0.5])
+def test_perfect_fit_under_a_link(linear, family, inverse, slope):
+    x = linear[0][:, 2]
+    with pytest.warns(pr.RegressionWarning, match="fits y exactly"):
+        fit = pr.fit(x, inverse(0.3 + slope * x), family=family, seed=0)
+    np.testing.assert_allclose(estimates(fit), [0.3, slope], atol=1e-4)
+
+
+def test_weights_on_wide_data_are_named_as_the_cause_of_a_perfect_fit(rng):
+    with pytest.warns(pr.RegressionWarning, match="weight above 1"):
+        pr.fit(rng.standard_normal((8, 30)), rng.standard_normal(8), weights=3, guide="delta")
+
+
+def test_flat_prior_on_an_open_ended_parameter_is_flagged(rng):
+    X, y, _ = simulate("negative_binomial", rng, rows=1000)
+    with pytest.warns(pr.RegressionWarning, match="improper"):
+        pr.fit(X, y, family=pr.families.NegativeBinomial(shape=pr.Flat()), seed=0)

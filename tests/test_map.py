@@ -3,8 +3,10 @@
 from fractions import Fraction
 
 import numpy as np
+import pyro.distributions as dist
 import pytest
 import statsmodels.api as sm
+import torch
 from helpers import estimates, simulate
 from scipy import optimize, special
 from sklearn.linear_model import BayesianRidge, Lasso, Ridge
@@ -103,7 +105,9 @@ def test_lasso_with_a_free_sigma_is_stationary(rng):
 def test_laplace_prior_on_the_intercept_and_off_zero(linear):
     X, y = linear
     loc = np.array([1.0, 0.0, 0.0])
-    fit = penalised(X, y, pr.Laplace(loc=loc, scale=0.05), intercept_prior=pr.Laplace(scale=0.05))
+    fit = penalised(
+        X, y, pr.Laplace(loc=loc, scale=0.05), intercept_prior=dist.Laplace(0, torch.tensor(0.05, dtype=float))
+    )
     peer = Lasso(alpha=20 / 200, fit_intercept=False, tol=1e-14, max_iter=10**6).fit(sm.add_constant(X), y - X @ loc)
     np.testing.assert_allclose(estimates(fit), peer.coef_ + np.r_[0, loc], atol=1e-8)
 

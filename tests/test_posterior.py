@@ -117,6 +117,12 @@ def test_mean_field_guide_warns_with_the_factor(linear):
     assert fit.diagnostics.narrowing == pytest.approx(factor, rel=1e-6)
 
 
+@pytest.mark.parametrize("guide", ["normal", "multivariate_normal"])
+def test_guides_warn_that_they_are_too_sure_of_a_learned_scale(rng, guide):
+    with pytest.warns(pr.RegressionWarning, match="too narrow.*prior_scale"):
+        pr.fit(rng.standard_normal((20, 100)), rng.standard_normal(20), guide=guide)
+
+
 def test_mean_field_guide_can_be_corrected(linear):
     X, y = linear
     mean, covariance = conjugate(X, y, 1.0, 10.0)

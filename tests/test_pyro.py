@@ -93,6 +93,19 @@ def test_stochastic_run_reaches_the_posterior(raw, batch_size):
     assert_matches(fit.draws, mean, sd, tolerance=0.25 if batch_size is None else 0.4)
 
 
+def test_scheduler_is_stepped(raw):
+    X, y, model, *_ = raw
+    optim = pyro.optim.ExponentialLR({"optimizer": torch.optim.Adam, "optim_args": {"lr": 0.1}, "gamma": 0.98})
+    pr.run_svi(model, pr.make_guide(model, "delta"), X, y, optim=optim, num_steps=200)
+    (scheduler,) = optim.optim_objs.values()
+    assert scheduler.get_last_lr() == pytest.approx([0.1 * 0.98**200])
+
+
+def test_model_refuses_a_forgotten_offset(linear):
+    with pytest.raises(ValueError, match="need offset="):
+        pr.make_model(*linear, offset=5)(linear[0])
+
+
 def test_stochastic_run_that_stops_early_says_so(raw):
     X, y, model, *_ = raw
     with pytest.warns(pr.ConvergenceWarning, match="posterior sds from the optimum"):

@@ -12,6 +12,7 @@ from torch import Tensor
 from pyro_regression.alerts import listing
 from pyro_regression.data.rows import PER_ROW, Block, Rows
 from pyro_regression.data.tables import Table, as_array, as_table, as_tensor, is_frame, is_numeric, is_polars
+from pyro_regression.hardware import workspace
 
 Data: TypeAlias = Any  # NumPy, torch, pandas, polars or nested lists
 Missing: TypeAlias = Literal["raise", "drop"]
@@ -25,21 +26,29 @@ def read_rows(table: Table, y: Data, missing: Missing = "raise", **per_row: Data
         raise TypeError("y is missing: pass the response after X.")
     if not len(table):
         raise ValueError("X has no rows.")
-    _require_one_index(X=table.source if table.indexed else None, y=y, **per_row)
-    response, labels = _read_response(_as_series(y, "y", len(table)))
+    require_one_index(X=table, y=y, **per_row)
+    response, labels = _read_response(as_series(y, "y", len(table)))
     rows = Rows(table, {"y": response} | _read_vectors(len(table), per_row), labels)
     rows = _finite(rows, missing, advice=" Correct them, or pass missing='drop' to leave out rows with NaN.")
     _require_valid_counts(rows)
     if not len(rows.counted()):
-        raise ValueError("No rows are left to fit: each has a missing value or a weight of zero.")
+        raise ValueError("No rows are left to fit: each has a missing value, a weight of zero or no trials.")
     return rows
 
 
-def read_new_rows(X: Data, names: Sequence[str], named: bool, **per_row: Data) -> Rows:
+def read_new_rows(X: Data, names: Sequence[str] | None, named: bool = True, /, **per_row: Data) -> Rows:
     """Rows to predict for: the columns `names` of a frame, or all columns of anything else."""
-    _require_one_index(X=X, **per_row)
-    if isinstance(X, pd.Series) and set(names) <= set(map(str, X.index)) and str(X.name) not in names:
-        X = X.to_frame().T.infer_objects()
+    require_one_index(X=X, **per_row)
+    table = as_table(X) if names is None else _matched(X, names, named)
+    rows = _finite(Rows(table, _read_vectors(len(table), per_row)), "raise")
+    _require_valid_counts(rows)
+    return rows
+
+
+def _matched(X: Data, names: Sequence[str], named: bool) -> Table:
+    if isinstance(X, pd.Series):  # one row, if its labels are columns' names, and otherwise one column
+        is_row = str(X.name) not in names and not set(names).isdisjoint(map(str, X.index))
+        X = X.to_frame().T.infer_objects() if is_row else X.to_numpy() if X.name is None else X.to_frame()
     if is_frame(X) and (named or set(names) <= set(map(str, X.columns))):
         X = _select(X, names)
     table = as_table(X)
@@ -47,9 +56,7 @@ def read_new_rows(X: Data, names: Sequence[str], named: bool, **per_row: Data) -
         table = as_table(as_array(X, "X")[None])
     if len(table.names) != len(names):
         raise ValueError(f"The fit has {len(names)} columns, but the new data have {len(table.names)}.")
-    rows = _finite(Rows(replace(table, names=tuple(names)), _read_vectors(len(table), per_row)), "raise")
-    _require_valid_counts(rows)
-    return rows
+    return replace(table, names=tuple(names))
 
 
 def _select(frame: Data, names: Sequence[str]) -> Data:
@@ -59,8 +66,8 @@ def _select(frame: Data, names: Sequence[str]) -> Data:
     return frame[[columns[name] for name in names]]
 
 
-def _require_one_index(**arguments: Data) -> None:
-    indexes = [(name, x.index) for name, x in arguments.items() if isinstance(x, pd.Series | pd.DataFrame)]
+def require_one_index(**arguments: Data) -> None:
+    indexes = [(name, x.index) for name, x in arguments.items() if isinstance(getattr(x, "index", None), pd.Index)]
     for name, index in indexes[1:]:
         first, expected = indexes[0]
         if len(index) == len(expected) and not index.equals(expected):
@@ -70,13 +77,13 @@ def _require_one_index(**arguments: Data) -> None:
             )
 
 
-def _as_series(values: Data, argument: str, length: int) -> pd.Series:
+def as_series(values: Data, argument: str, length: int) -> pd.Series:
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if is_polars(values) and type(getattr(values, "dtype", None)).__name__ == "Enum":
         values = pd.Categorical(values.to_numpy(), values.dtype.categories.to_list())
     if not isinstance(values, pd.Series | pd.Categorical):
-        values = as_array(values, argument)
+        values = as_array(values, argument) if not isinstance(values, list | tuple) else _from_list(values, argument)
         if values.ndim == 0 and argument != "y":
             values = np.full(length, values)
         if values.ndim == 0 or values.shape[1:] not in ((), (1,)):
@@ -87,6 +94,11 @@ def _as_series(values: Data, argument: str, length: int) -> pd.Series:
     return pd.Series(values, copy=False)
 
 
+def _from_list(values: Sequence[Any], argument: str) -> np.ndarray:
+    array = as_array(values, argument)
+    return np.array(values, object) if array.dtype.kind == "U" else array  # or NaN would become the label "nan"
+
+
 def _as_numbers(values: pd.Series) -> Tensor:
     return as_tensor(values.to_numpy(float, na_value=np.nan))
 
@@ -94,8 +106,10 @@ def _as_numbers(values: pd.Series) -> Tensor:
 def _read_vectors(length: int, per_row: dict[str, Data]) -> dict[str, Tensor]:
     vectors = {}
     for name, values in per_row.items():
+        if isinstance(values, str):
+            raise TypeError(f"{name}={values!r} names a column, which needs a formula; otherwise pass the values.")
         if values is not None:
-            series = _as_series(values, name, length)
+            series = as_series(values, name, length)
             if not is_numeric(series):
                 raise TypeError(f"{name} must be numbers, not {series.dtype} values.")
             vectors[name] = _as_numbers(series)
@@ -107,6 +121,8 @@ def _read_response(y: pd.Series) -> tuple[Tensor, tuple[str, ...] | None]:
     if is_numeric(y):
         return _as_numbers(y), None
     levels = pd.Categorical(y).remove_unused_categories()
+    if not isinstance(y.dtype, pd.CategoricalDtype):
+        levels = levels.reorder_categories(sorted(levels.categories, key=lambda label: str(label).casefold()))
     codes = np.where(levels.codes < 0, np.nan, levels.codes)
     return as_tensor(codes), tuple(map(str, levels.categories))
 
@@ -114,12 +130,14 @@ def _read_response(y: pd.Series) -> tuple[Tensor, tuple[str, ...] | None]:
 def _finite(rows: Rows, missing: Missing, advice: str = "") -> Rows:
     """`rows` without NaN or infinity. A sum shows either, so clean data cost one cheap pass."""
     device = rows.table.device
-    sums = [block.X.sum() for block in rows.blocks(device)] + [v.sum().to(device) for v in rows.vectors.values()]
+    with workspace(len(rows) * len(rows.names)):
+        sums = [block.X.sum() for block in rows.blocks(device)] + [v.sum().to(device) for v in rows.vectors.values()]
     if not sums or torch.stack(sums).isfinite().all():
         return rows
     if missing == "drop":
         complete = torch.cat([~_side_by_side(block).isnan().any(1) for block in rows.blocks(device)])
-        return _finite(rows.take(np.flatnonzero(complete.cpu().numpy())), "raise")
+        kept = np.flatnonzero(complete.cpu().numpy())
+        return _finite(replace(rows.take(kept), dropped=len(rows) - len(kept)), "raise")
     counts = torch.stack([(~_side_by_side(block).isfinite()).sum(0) for block in rows.blocks(device)]).sum(0)
     places = [f"column {name!r}" for name in rows.names] + [name for name in PER_ROW if name in rows.vectors]
     found = [f"{count:,} in {place}" for place, count in zip(places, counts.tolist(), strict=True) if count]

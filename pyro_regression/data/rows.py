@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -30,6 +31,7 @@ class Rows:
     vectors: dict[str, Tensor]  # those of PER_ROW that were given, in float64
     labels: tuple[str, ...] | None = None  # what the values 0, 1, … of a text response stand for
     positions: np.ndarray | None = None  # the table's rows that are in use, where not all are
+    dropped: int = 0  # for their missing values
 
     def __len__(self) -> int:
         return len(self.table if self.positions is None else self.positions)
@@ -38,13 +40,26 @@ class Rows:
     def names(self) -> tuple[str, ...]:
         return self.table.names
 
+    @property
+    def origins(self) -> np.ndarray:
+        """Each row's position in the user's data."""
+        origins = np.arange(len(self.table)) if self.table.origins is None else self.table.origins
+        return origins if self.positions is None else origins[self.positions]
+
+    @property
+    def index(self) -> pd.Index:
+        """The rows' labels in the user's data, or their positions."""
+        index = self.table.index
+        if index is None:
+            return pd.Index(self.origins) if self.dropped else pd.RangeIndex(len(self))
+        return index if self.positions is None else index[self.positions]
+
     def require(self, valid: Tensor, name: str, rule: str) -> None:
         """Raise an error that points to the first row whose vector `name` is not `valid`."""
         if not valid.all():
             broken = np.flatnonzero(~valid.numpy())
-            position = broken[0] if self.positions is None else self.positions[broken[0]]
             raise ValueError(
-                f"{name} {rule}, but row {position} holds {self.vectors[name][broken[0]]:g} "
+                f"{name} {rule}, but row {self.origins[broken[0]]} holds {self.vectors[name][broken[0]]:g} "
                 f"({len(broken):,} of {len(self):,} rows break this rule)."
             )
 
@@ -54,9 +69,11 @@ class Rows:
         return replace(self, vectors=vectors, positions=rows if self.positions is None else self.positions[rows])
 
     def counted(self) -> Self:
-        """The rows whose weight is not zero."""
-        weights = self.vectors.get("weights")
-        return self if weights is None or weights.all() else self.take(np.flatnonzero(weights.cpu().numpy()))
+        """The rows that say something: those with a weight, and with trials."""
+        counts = [self.vectors[name] != 0 for name in ("weights", "trials") if name in self.vectors]
+        if all(count.all() for count in counts):
+            return self
+        return self.take(np.flatnonzero(torch.stack(counts).all(0).cpu().numpy()))
 
     def resident(self, device: torch.device) -> Self:
         """The same rows as tensors on `device`, so that a pass over them reads and moves nothing."""

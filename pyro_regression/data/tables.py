@@ -1,7 +1,7 @@
 """One view of the matrices that users hold: NumPy, torch, pandas and polars."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,10 @@ class Table:
     source: Any
     names: tuple[str, ...]
     named: bool  # whether the names are the user's own
-    indexed: bool = False  # whether the source carries the user's own pandas index
+    index: pd.Index | None = None  # the user's own
+    terms: dict[str, list[int]] = field(default_factory=dict)  # the columns of each term of a formula
+    frame: pd.DataFrame | None = None  # the variables that a formula made the columns from
+    origins: np.ndarray | None = None  # each row's position in the user's frame
 
     def __len__(self) -> int:
         return len(self.source)
@@ -29,7 +32,7 @@ class Table:
     @property
     def groups(self) -> dict[str, list[int]]:
         """The columns that each name stands for."""
-        return {name: [column] for column, name in enumerate(self.names)}
+        return {name: [column] for column, name in enumerate(self.names)} | self.terms
 
     @property
     def device(self) -> torch.device:
@@ -109,4 +112,6 @@ def _frame_table(frame: Any) -> Table:
             'a formula, as in pr.fit("y ~ x + C(group)", frame), or your own numeric coding.'
         )
     # A view of its own, so that columns added to the user's frame later do not reach the fit.
-    return Table(frame.clone() if is_polars(frame) else frame.copy(deep=False), names, True, not is_polars(frame))
+    return Table(
+        frame.clone() if is_polars(frame) else frame.copy(deep=False), names, True, getattr(frame, "index", None)
+    )

@@ -18,6 +18,9 @@ from pyro_regression.priors import Flat, require_positive_support
 
 Parameter: TypeAlias = float | Distribution | Flat | None  # fixed, its prior, flat, or the default prior
 
+# An open-ended parameter has no more effect beyond this, while rounding in its log-gamma terms would have.
+AT_THE_LIMIT = 1e10
+
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
@@ -32,6 +35,8 @@ class Family:
     support: ClassVar[str] = "a real number"  # in words, for the error that `supports` leads to
     takes_labels: ClassVar[bool] = False  # whether the response may be two labels
     takes_trials: ClassVar[bool] = False  # whether `trials` is one of the keywords
+    additive: ClassVar[bool] = False  # whether the response is `eta` plus noise that is free of it
+    open_ended: ClassVar[tuple[str, ...]] = ()  # parameters whose likelihood levels off as they grow
     least_squares: ClassVar[bool] = False  # whether the rows matter only through their Gram matrix
 
     def distribution(self, eta: Tensor, *args: Any, **parameters: Any) -> dist.Distribution:
@@ -53,8 +58,12 @@ class Family:
         """Roughly how a row's information about `eta` varies with the parameters. It only affects speed."""
         return 1.0
 
-    def mean(self, eta: Tensor, **parameters: Tensor) -> Tensor:
-        return LINKS[self.link].inverse(eta) * parameters.get("trials", 1)
+    def mean(self, eta: Tensor, trials: Tensor | None = None) -> Tensor:
+        mean = LINKS[self.link].inverse(eta)
+        return mean if trials is None else mean * trials
+
+    def sample(self, eta: Tensor, **parameters: Tensor) -> Tensor:
+        return self.distribution(eta, **parameters).sample()
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor) -> Tensor:
         """Each row's mean log likelihood when `eta` is Normal(mean, variance), from `order` nodes."""
@@ -80,6 +89,13 @@ class Family:
                     f"{name}'s {parameter} must be a number, a Pyro distribution or pr.Flat(), not {value!r}."
                 )
 
+    def check_trials(self, given: bool) -> None:
+        name = type(self).__name__
+        if self.takes_trials and not given:
+            raise ValueError(f"Rows of the {name} family need trials=, the number of attempts behind each.")
+        if given and not self.takes_trials:
+            raise ValueError(f"The {name} family takes no trials; for successes out of trials, use 'binomial'.")
+
     def check(self, rows: Rows) -> None:
         """Refuse rows that this family cannot have produced."""
         name, y, trials = type(self).__name__, rows.vectors["y"], rows.vectors.get("trials")
@@ -90,10 +106,7 @@ class Family:
             )
         if rows.labels is not None and len(rows.labels) != 2:
             raise ValueError(f"y must have two classes, but has {len(rows.labels):,}: {listing(rows.labels)}.")
-        if self.takes_trials and trials is None:
-            raise ValueError(f"The {name} family needs trials=, the number of attempts behind each row.")
-        if trials is not None and not self.takes_trials:
-            raise ValueError(f"The {name} family takes no trials; for successes out of trials, use 'binomial'.")
+        self.check_trials(trials is not None)
         rows.require(self.supports(y), "y", f"must be {self.support} for the {name} family")
         if trials is not None:
             rows.require(y <= trials, "y", "must not exceed its trials")

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 
-from pyro_regression.families.base import Family, Parameter, dispersion_prior
+from pyro_regression.families.base import AT_THE_LIMIT, Family, Parameter, dispersion_prior
 from pyro_regression.priors import Normal
 
 
@@ -14,7 +15,7 @@ class Gaussian(Family):
     """Normal errors with standard deviation `sigma`."""
 
     sigma: Parameter = None
-    least_squares = True
+    additive = least_squares = True
 
     def distribution(self, eta: Tensor, sigma: Tensor) -> dist.Distribution:
         return dist.Normal(eta, sigma)
@@ -24,6 +25,9 @@ class Gaussian(Family):
 
     def guess(self, scale: Tensor) -> dict[str, Tensor]:
         return {"sigma": scale}
+
+    def sample(self, eta: Tensor, **parameters: Tensor) -> Tensor:
+        return eta.addcmul(parameters["sigma"], torch.randn_like(eta, dtype=torch.float32))  # thrice as fast
 
     def information(self, sigma: Tensor) -> Tensor:
         return sigma**-2
@@ -38,9 +42,11 @@ class StudentT(Family):
 
     sigma: Parameter = None
     df: Parameter = None
+    additive = True
+    open_ended = ("df",)
 
     def distribution(self, eta: Tensor, sigma: Tensor, df: Tensor) -> dist.Distribution:
-        return dist.StudentT(df, eta, sigma)
+        return dist.StudentT(df.clamp(max=AT_THE_LIMIT), eta, sigma)
 
     def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:
         return {"sigma": dist.Exponential(1 / scale), "df": dist.Gamma(scale.new_tensor(2.0), 0.1)}

@@ -6,7 +6,7 @@ import pyro.distributions as dist
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from pyro_regression.families.base import Family, Parameter, dispersion_prior
+from pyro_regression.families.base import AT_THE_LIMIT, Family, Parameter, dispersion_prior
 from pyro_regression.families.links import LINKS
 
 
@@ -17,6 +17,9 @@ class _Counts(Family):
 
     def supports(self, y: Tensor) -> Tensor:
         return (y >= 0) & (y % 1 == 0)
+
+    def sample(self, eta: Tensor, **parameters: Tensor) -> Tensor:
+        return super().sample(eta.clamp(max=30), **parameters)  # a wide prior can overflow the samplers' integers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +78,10 @@ class NegativeBinomial(_Counts):
     """Counts with variance mean + mean² / `shape`."""
 
     shape: Parameter = None
+    open_ended = ("shape",)
 
     def distribution(self, eta: Tensor, shape: Tensor) -> dist.Distribution:
+        shape = shape.clamp(max=AT_THE_LIMIT)
         return dist.NegativeBinomial(shape, logits=eta - shape.log())
 
     def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:

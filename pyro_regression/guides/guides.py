@@ -139,6 +139,9 @@ class MultivariateNormal(Guide):
         if scale.basis is None:  # rows of order one, so that one learning rate suits them all
             sizes = scale.inner.norm(dim=1)
             scale = Scale(scale.outer * sizes, None, scale.inner / sizes[:, None])
+        else:  # the basis was built from the rows one by one. Turned to the principal axes, it shows none of them.
+            axes, sds, _ = torch.linalg.svd(scale.inner)
+            scale = Scale(scale.outer, scale.basis @ axes, sds.diag())
         outer = torch.cat([scale.outer, spread.tail[size:].norm(dim=1)])
         state = {
             "log_outer": outer.log(),

@@ -15,6 +15,7 @@ from pyro_regression.model.site_priors import LocationScale
 from pyro_regression.numerics import EPSILON
 
 _USE_A_PRIOR = "use a proper prior such as the default pr.Normal()"
+_PERFECT = "The model fits y exactly, so {}. Is y constant, or is it among the columns?"
 
 
 def has_flat_prior(model: Model) -> bool:
@@ -40,9 +41,13 @@ def check_design(model: Model, moments: Moments, posterior: bool) -> None:
             raise ValueError(
                 f"{_aliasing(names)}, so a flat prior gives no unique answer. Drop some, or {_USE_A_PRIOR}."
             )
-    for name in model.free_parameters:
-        if isinstance(model.hyperpriors[name], dist.MaskedDistribution) and moments.count <= flat_count + posterior:
+    for name in (
+        name for name in model.free_parameters if isinstance(model.hyperpriors[name], dist.MaskedDistribution)
+    ):
+        if moments.count <= flat_count + posterior:
             raise ValueError(f"There are too few rows to estimate {name} under a flat prior; give it a proper one.")
+        if posterior and name in model.family.open_ended:
+            warn(f"A flat prior on {name} makes the posterior improper. The draws cover only the region of its mode.")
     if names := list(compress(model.features, _aliased(model, moments).tolist())):
         warn(f"{_aliasing(names)}. Only the prior determines these coefficients.")
 
@@ -76,8 +81,26 @@ def least_residual(model: Model, moments: Moments) -> float:
     floor = EPSILON * root_count * max(2 * size, 1000 * root_count * spread)
     if span.residual > floor or moments.count < span.rank + model.has_intercept + 0.5:
         return 0.0
-    warn("The model fits y exactly, so sigma is at rounding level. Is y constant, or is it among the columns?")
-    return floor
+    if span.rank + model.has_intercept < len(moments.root) and len(moments.root) > len(model.features) + 1:
+        warn(_PERFECT.format("sigma is at rounding level"))
+        return floor
+    warn(
+        "There are enough columns to fit y exactly, so each repeated row or weight above 1 counts as a perfect "
+        "fit and pulls sigma to zero. Fix sigma, or scale the weights to average 1."
+    )
+    return max(floor, 1e-5 * root_count * spread)  # the low-rank algebra has fewer digits to spare
+
+
+def hold_back_collapse(target: Target, found: Ascent) -> bool:
+    """Under a link, a perfect fit shows only as a precision that runs away. Put a floor under the residuals then."""
+    model, sites = target.model, target.coordinates.hyperparameters(found.estimate.loc[target.size :])
+    if model.family.link == "identity" or target.least_residual or not model.free_parameters:
+        return False
+    if model.family.information(**model.parameters(sites)) < 1e10:
+        return False
+    warn(_PERFECT.format(f"{model.free_parameters[0]} is as large as rounding allows"))
+    target.least_residual = 1e-4 * target.moments.count**0.5
+    return True
 
 
 def require_finite_maximum(target: Target, found: Ascent) -> None:
@@ -86,8 +109,9 @@ def require_finite_maximum(target: Target, found: Ascent) -> None:
     step = (last.next.loc - last.at.loc)[: target.size]
     move = likelihood.basis @ step
     if move @ likelihood.gram @ move > max(1e4 * last.distance, 1e-3) ** 2:
-        running = list(compress(target.names, (step.abs() > 0.01 * step.abs().max()).tolist()))
+        is_running = (step.abs() > 0.01 * step.abs().max()).tolist()[target.first :]
+        running = listing(compress(target.model.features, is_running)) or "the intercept"
         raise ValueError(
-            f"The data are separated: the fit improves without end along {', '.join(running[:12])}, as when a column "
+            f"The data are separated: the fit improves without end along {running}, as when a column "
             f"splits the classes or a level has no events. A flat prior gives no finite answer; {_USE_A_PRIOR}."
         )

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from pyro_regression.alerts import warn
 from pyro_regression.guides import Spread
+from pyro_regression.inference.step import Estimate
 from pyro_regression.inference.target import Target
 from pyro_regression.numerics import randn
 
@@ -35,12 +36,18 @@ def guide_error(target: Target, loc: Tensor, spread: Spread, generator: torch.Ge
     return error if count >= 64 or error < ACCEPTABLE / 20 else estimate(64)
 
 
-def narrowing(target: Target, variances: Tensor, full: Spread) -> float:
-    """By how much a guide's worst sd falls short of the full-rank guide's. Warns if by much."""
-    factor, worst = (target.variances(full) / variances).sqrt().max(0)
+def narrowing(target: Target, variances: Tensor, full: Estimate) -> float:
+    """By how much a guide's worst sd falls short of what the `full`-rank curvature implies. Warns if by much."""
+    assert full.spread is not None
+    expected, hyperparameters = target.variances(full.spread), list(target.coordinates.transforms)
+    if "prior_scale" in hyperparameters:
+        # Any Normal guide is as sure of the scale as if it knew every coefficient. The rows know only this many.
+        known = target.size - full.curvature.diagonal @ full.spread.scale.variances()
+        expected[target.size + hyperparameters.index("prior_scale")].clamp_(min=1 / (2 * known + 2))
+    factor, worst = (expected / variances).sqrt().max(0)
     if factor > MUCH_NARROWER:
         warn(
             f"This guide's intervals are too narrow, by a factor of {factor:.1f} for {target.names[worst]}, because "
-            "it misses correlations between the parameters. Use guide='auto' or 'multivariate_normal'."
+            "it misses how the parameters depend on each other. Use guide='auto'."
         )
     return float(factor)

@@ -39,8 +39,10 @@ def run_natural(guide: Guide, target: Target, settings: Settings, generator: tor
             "Raise num_steps if you set it; otherwise try tighter priors.",
             ConvergenceWarning,
         )
-    elif full is not None and spread is not None and full is not spread:
-        report = replace(report, narrowing=narrowing(target, target.variances(spread), full))
+    elif spread is not None and (full is not spread or "prior_scale" in target.coordinates.transforms):
+        report = replace(
+            report, narrowing=narrowing(target, target.variances(spread), found.estimate._replace(spread=full))
+        )
     return Outcome(*guide_draws(target.coordinates, loc, spread, settings.draws, generator), ledger.losses, report)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.inference.ascent import CLOSE, EXACT, ROUGH, Ascent, Ledger, ascend
-from pyro_regression.inference.identifiability import has_flat_prior, require_finite_maximum
+from pyro_regression.inference.identifiability import has_flat_prior, hold_back_collapse, require_finite_maximum
 from pyro_regression.inference.start import coefficients_first, cold_start, smoothed
 from pyro_regression.inference.step import Estimate, spread_of
 from pyro_regression.inference.target import Target
@@ -41,6 +41,9 @@ def find_optimum(target: Target, kind: type[Guide], ledger: Ledger) -> Ascent:
             ledger if kind is Delta else _aside(ledger),
         )
         point = ascend(target, Delta, warm or coefficients_first(target, start, ledger), book, tolerance)
+        if hold_back_collapse(target, point):
+            ledger.losses.clear()
+            return find_optimum(target, kind, ledger)
         if may_diverge:
             require_finite_maximum(target, point)
         if kind is Delta:

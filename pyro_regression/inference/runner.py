@@ -8,7 +8,7 @@ from tqdm import tqdm
 from pyro_regression.data import Moments, Rows
 from pyro_regression.guides import Delta, Guide
 from pyro_regression.hardware import workspace
-from pyro_regression.inference.identifiability import check_design, least_residual
+from pyro_regression.inference.identifiability import check_design, has_flat_prior, least_residual
 from pyro_regression.inference.natural import run_natural
 from pyro_regression.inference.outcome import Outcome
 from pyro_regression.inference.settings import Settings, is_large
@@ -30,7 +30,7 @@ def train(model: Model, guide: Callable[..., Any], rows: Rows, moments: Moments,
 
     with tqdm(desc="SVI", unit=" steps", delay=1.5, leave=False, disable=not settings.progress) as bar:
         if settings.optim is not None:
-            target = None if is_large(rows) else make_target()
+            target = None if is_large(rows) and not has_flat_prior(model) else make_target()
             return run_stochastic(model, guide, rows, target, settings, generator, bar)
         assert isinstance(guide, Guide)
         target = make_target()

@@ -1,12 +1,13 @@
 """Ordinary stochastic SVI: Pyro's own loop and optimisers, on minibatches."""
 
+import itertools
 import math
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from tqdm import tqdm
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.data import Rows
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
-from pyro_regression.hardware import workspace
+from pyro_regression.hardware import seeded, workspace
 from pyro_regression.inference.ascent import Ledger
 from pyro_regression.inference.judge import narrowing
 from pyro_regression.inference.optimum import MOST_STEPS, find_optimum
@@ -28,8 +29,6 @@ from pyro_regression.numerics import moved
 
 STEPS = 2000  # unless num_steps says otherwise
 FARTHEST, WIDEST = 1.0, 2.0  # in posterior sds: a converged guide's means from the optimum, and its sds
-
-_TRACING = threading.RLock()  # Pyro's handler stack, parameter store and random state belong to the process
 
 Batches = Iterator[tuple[tuple[Tensor, Tensor], dict[str, Tensor]]]
 
@@ -48,7 +47,7 @@ def run_stochastic(
     best = None if target is None else find_optimum(target, MultivariateNormal, Ledger(MOST_STEPS)).estimate
     ledger, device = Ledger(settings.num_steps or STEPS, bar.update), generator.device
     bar.total = ledger.limit
-    batches = _batches(moved(rows.block(device)._asdict(), device, model.dtype), settings.batch_size)
+    batches = _batches(rows, settings.batch_size, generator, model.dtype)
 
     with _isolated(guide, generator), workspace((settings.batch_size or len(rows)) * len(rows.names)):
         if isinstance(guide, Guide):
@@ -81,28 +80,31 @@ def _optimise(model: Model, guide: Callable[..., Any], batches: Batches, setting
                 f"The loss became {ledger.losses[-1]} at step {len(ledger.losses)}. Lower the learning rate, "
                 "or leave out optim to take natural-gradient steps."
             )
+        if isinstance(settings.optim, pyro.optim.PyroLRScheduler):
+            watches_loss = settings.optim.pt_scheduler_constructor is torch.optim.lr_scheduler.ReduceLROnPlateau
+            settings.optim.step(*ledger.losses[-1:] * watches_loss)
 
 
-def _batches(data: dict[str, Any], size: int | None) -> Batches:
+def _batches(rows: Rows, size: int | None, generator: torch.Generator, dtype: torch.dtype) -> Batches:
     """The model's arguments for each step. A minibatch's weights are raised to stand for all the rows."""
-    data = {name: values for name, values in data.items() if values is not None}
-    y = data["y"]
-    while True:
-        batch = dict(data)
-        if size is not None and size < len(y):
-            chosen = torch.randint(len(y), (size,), device=y.device)
-            batch = {name: values[chosen] for name, values in data.items()}
-            batch["weights"] = batch.get("weights", y.new_ones(size)) * (len(y) / size)
-        yield (batch.pop("X"), batch.pop("y")), batch
+
+    def arguments(rows: Rows, stands_for: float) -> tuple[tuple[Tensor, Tensor], dict[str, Tensor]]:
+        block = moved(rows.block(generator.device)._asdict(), generator.device, dtype)
+        batch = {name: values for name, values in block.items() if values is not None}
+        if stands_for != 1:
+            batch["weights"] = batch.get("weights", torch.ones_like(batch["y"])) * stands_for
+        return (batch.pop("X"), batch.pop("y")), batch
+
+    if size is None or size >= len(rows):
+        return itertools.repeat(arguments(rows, 1))
+    rng = np.random.default_rng(generator.initial_seed())
+    return (arguments(rows.take(rng.integers(len(rows), size=size)), len(rows) / size) for _ in itertools.count())
 
 
 @contextmanager
 def _isolated(guide: Callable[..., Any], generator: torch.Generator) -> Iterator[None]:
     """Leave the user's random state alone, and their parameter store unless the guide keeps its state there."""
-    gpus = [generator.device] if generator.device.type == "cuda" else []
-    with _TRACING, torch.random.fork_rng(gpus), ExitStack() as stack:
-        for default in [torch.default_generator, *(torch.cuda.default_generators[gpu.index] for gpu in gpus)]:
-            default.manual_seed(generator.initial_seed() ^ 1)
+    with seeded(generator.initial_seed() ^ 1, generator.device), ExitStack() as stack:
         if isinstance(guide, torch.nn.Module):
             stack.enter_context(pyro.get_param_store().scope())
         yield
@@ -134,9 +136,7 @@ def _compared(report: Diagnostics, draws: dict[str, Tensor], target: Target, bes
     distance = float(((found.mean(0) - target.reported(loc)).abs() / sds).max())
     width = float((found.std(0) / sds).max()) if len(found) >= 100 else 0.0
     if distance <= FARTHEST + 4 * (report.method != "point") / len(found) ** 0.5 and width <= WIDEST:
-        return replace(
-            report, converged=True, narrowing=narrowing(target, found.var(0), best.spread) if width else None
-        )
+        return replace(report, converged=True, narrowing=narrowing(target, found.var(0), best) if width else None)
     warn(
         f"SVI did not converge in {report.steps:,} steps: its means are up to {distance:.3g} posterior sds "
         "from the optimum"

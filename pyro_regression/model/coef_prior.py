@@ -78,6 +78,8 @@ def _groups(spec: PriorSpec, table: Table) -> dict[str, tuple[Prior, list[int]]]
         prior = _checked(Normal() if spec is None else spec)
         return {"coef": (prior, everything)} if everything else {}
     known = table.groups
+    spellings = {name.replace(" ", ""): name for name in table.terms}  # a formula's spacing is not the user's
+    spec = {name if name in known else spellings.get(str(name).replace(" ", ""), name): spec[name] for name in spec}
     if unknown := [name for name in spec if str(name) not in known]:
         raise ValueError(
             f"prior names {listing(unknown)}, which matches no column. The valid names are {listing(known, 50)}. "
@@ -110,7 +112,7 @@ def _learner(priors: list[Prior]) -> Distribution | str | None:
 
 
 def _per_column(values: Any, names: list[str], like: Tensor, what: str) -> Tensor:
-    if isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex):
+    if isinstance(values, pd.Series) and (values.index.dtype.kind != "i" or set(names) <= set(map(str, values.index))):
         values = values.rename(str)
         if absent := [name for name in names if name not in values.index]:
             raise ValueError(f"The prior's {what} is labelled, but has no entry for {listing(absent)}.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.distributions import Transform
+from torch.distributions import Distribution, ExpTransform, Transform, biject_to
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,3 +68,9 @@ class Coordinates:
     def intercept_row(self, at: Tensor) -> Tensor:
         """The row that takes b to the linear predictor where X = `at`, less `level`."""
         return self.design(torch.eye(1, len(at) + 1, dtype=at.dtype, device=at.device), at)
+
+
+def unconstraining(prior: Distribution) -> Transform:
+    """From the real line onto the prior's support."""
+    positive = getattr(prior.support, "lower_bound", None) == 0 and not hasattr(prior.support, "upper_bound")
+    return ExpTransform() if positive else biject_to(prior.support)

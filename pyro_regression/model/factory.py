@@ -1,29 +1,40 @@
 """Build a model, with defaults scaled to the data."""
 
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform, biject_to, constraints, transforms
+from torch.distributions import Distribution
 
 from pyro_regression.data import Moments, Rows
 from pyro_regression.families import Family
 from pyro_regression.families.links import LINKS
 from pyro_regression.model.coef_prior import WIDTH, PriorSpec, coef_prior
-from pyro_regression.model.coordinates import Coordinates
+from pyro_regression.model.coordinates import Coordinates, unconstraining
 from pyro_regression.model.describe import describe, describe_prior
 from pyro_regression.model.regression import Model
 from pyro_regression.model.site_priors import AnyDistribution, LocationScale
 from pyro_regression.numerics import moved
-from pyro_regression.priors import Flat, Normal, Prior, numbers, require_scalar
+from pyro_regression.priors import Flat, Laplace, Normal, Prior, numbers, require_scalar
+
+if TYPE_CHECKING:
+    from pyro_regression.data.formula import Formula
 
 InterceptPrior: TypeAlias = Prior | Distribution | None
 
 
 def build_model(
-    rows: Rows, moments: Moments, family: Family, prior: PriorSpec, intercept_prior: InterceptPrior, fit_intercept: bool
+    rows: Rows,
+    moments: Moments,
+    family: Family,
+    prior: PriorSpec,
+    intercept_prior: InterceptPrior,
+    fit_intercept: bool,
+    formula: "Formula | None",
+    dtype: torch.dtype,
 ) -> Model:
+    fit_intercept = fit_intercept if formula is None else formula.has_intercept
     if not fit_intercept and intercept_prior is not None:
         raise ValueError("intercept_prior was given for a model without an intercept; drop one of the two.")
     if not fit_intercept and not rows.names:
@@ -45,8 +56,13 @@ def build_model(
     anchor = torch.zeros_like(means)
     if isinstance(intercept_prior, Distribution):
         require_scalar(intercept_prior, "the intercept")
+    if isinstance(intercept_prior, dist.Laplace):  # so that a MAP knows of its corner
+        intercept_prior = Laplace(intercept_prior.loc, intercept_prior.scale)
+    if isinstance(intercept_prior, Distribution):
         description = {"intercept": describe(intercept_prior)} | description
-        if intercept_prior.support is constraints.real:
+        if intercept_prior.support is not None and all(
+            intercept_prior.support.check(level.new_tensor([-1e300, 1e300]))
+        ):
             intercept = AnyDistribution(intercept_prior)
         else:
             hyperpriors["intercept"], guess["intercept"] = intercept_prior, level
@@ -57,7 +73,7 @@ def build_model(
         description = {"intercept": words} | description
 
     hyperpriors = moved(hyperpriors, spread.device)
-    maps = {name: _unconstraining(hyperprior) for name, hyperprior in hyperpriors.items()}
+    maps = {name: unconstraining(hyperprior) for name, hyperprior in hyperpriors.items()}
     start = [maps[name].inv(guess.get(name, torch.ones_like(y_scale))).nan_to_num(0, 0, 0) for name in maps]
     linear = intercept is not None
     coordinates = Coordinates(
@@ -68,10 +84,11 @@ def build_model(
         transforms=maps,
         start=torch.stack(start) if start else spread[:0],
     )
-    return Model(
+    model = Model(
         family=family,
         features=rows.names,
         named=rows.table.named,
+        formula=formula,
         coef_prior=coef.prior,
         intercept_prior=moved(intercept, spread.device),
         anchor=anchor,
@@ -82,6 +99,7 @@ def build_model(
         has_offset="offset" in rows.vectors,
         description=description,
     )
+    return moved(model, rows.table.device, dtype)
 
 
 def _level(rows: Rows, family: Family) -> Tensor:
@@ -140,8 +158,3 @@ def _intercept_prior(spec: Prior, level: Tensor, y_scale: Tensor) -> tuple[Locat
         words = describe_prior(kind, loc, scale) + ", at the columns' means" if kind.precision else "flat"
     everything = torch.ones_like(level, dtype=torch.bool)
     return LocationScale({kind: everything}, loc, scale, ~everything), words
-
-
-def _unconstraining(prior: dist.Distribution) -> Transform:
-    positive = getattr(prior.support, "lower_bound", None) == 0 and not hasattr(prior.support, "upper_bound")
-    return transforms.ExpTransform() if positive else biject_to(prior.support)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -11,10 +13,13 @@ from pyro import poutine
 from torch import Tensor
 
 from pyro_regression.alerts import listing
-from pyro_regression.data import Rows
+from pyro_regression.data import Data, Rows, read_new_rows
 from pyro_regression.families import Family
 from pyro_regression.model.coordinates import Coordinates
 from pyro_regression.model.site_priors import AnyDistribution, LocationScale
+
+if TYPE_CHECKING:
+    from pyro_regression.data.formula import Formula
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +29,7 @@ class Model:
     family: Family
     features: tuple[str, ...]
     named: bool  # whether the features' names are the user's own
+    formula: "Formula | None"
     coef_prior: LocationScale
     intercept_prior: LocationScale | AnyDistribution | None
     anchor: Tensor  # the intercept's prior applies to the linear predictor at X = anchor
@@ -47,8 +53,7 @@ class Model:
         X = X[:, None] if X.ndim == 1 else X
         if X.ndim != 2 or X.shape[1] != len(self.features):
             raise ValueError(f"X must have {len(self.features)} columns, but has shape {tuple(X.shape)}.")
-        if self.family.takes_trials and trials is None:
-            raise ValueError("This model needs trials=, the number of attempts behind each row.")
+        self._require(offset is not None, trials is not None)
         y, weights, offset, trials = (
             self._per_row(name, values, len(X))
             for name, values in {"y": y, "weights": weights, "offset": offset, "trials": trials}.items()
@@ -73,17 +78,31 @@ class Model:
         free = {name: sites[name] for name in self.free_parameters}
         return self.fixed | free | ({} if trials is None else {"trials": trials})
 
+    def new_rows(self, new: Data, **per_row: Data) -> Rows:
+        """Rows to predict for, coded as the training rows were."""
+        if self.formula is None:
+            rows = read_new_rows(new, self.features, self.named, **per_row)
+        else:
+            rows = self.formula.new_rows(new, **per_row)
+        self.check(rows)
+        return rows
+
     def check(self, rows: Rows) -> None:
         """Refuse rows that lack something which the model was made with."""
         if len(rows.names) != len(self.features):
             raise ValueError(f"The model has {len(self.features)} columns, but X has {len(rows.names)}.")
         if rows.table.named and self.named and rows.names != self.features:
             raise ValueError(f"The model's columns are {listing(self.features)}, but X has {listing(rows.names)}.")
-        for name, needed in {"offset": self.has_offset, "trials": self.family.takes_trials}.items():
-            if needed and name not in rows.vectors:
-                raise ValueError(f"The model was made with {name}, so these rows need {name}= too.")
-        if "trials" in rows.vectors and not self.family.takes_trials:
-            raise ValueError(f"The {type(self.family).__name__} family takes no trials.")
+        self._require("offset" in rows.vectors, "trials" in rows.vectors)
+
+    def _require(self, has_offset: bool, has_trials: bool) -> None:
+        if self.has_offset and not has_offset:
+            raise ValueError("The model was made with an offset, so these rows need offset= too; 0 means none.")
+        self.family.check_trials(has_trials)
+
+    @property
+    def response(self) -> str:
+        return "y" if self.formula is None else self.formula.response.factor.label
 
     @property
     def sites(self) -> list[str]:
@@ -109,7 +128,9 @@ class Model:
         return self.anchor.dtype
 
     def _cast(self, values: Tensor) -> Tensor:
-        return torch.as_tensor(values, dtype=self.dtype, device=self.device)
+        return torch.as_tensor(
+            values if isinstance(values, Tensor) else np.array(values, float), dtype=self.dtype, device=self.device
+        )
 
     def _per_row(self, name: str, values: Tensor | None, count: int) -> Tensor | None:
         if values is None:

@@ -1,6 +1,5 @@
 """Hand a posterior to ArviZ, 0.23 and 1.x alike."""
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,19 +7,46 @@ import numpy as np
 if TYPE_CHECKING:
     import xarray
 
+    from pyro_regression.results.fit import Fit
 
-def data_tree(groups: Mapping[str, Mapping[str, np.ndarray]], features: Sequence[str]) -> "xarray.DataTree":
-    """ArviZ's groups, with every dimension named."""
+MOST_NUMBERS = 200_000_000  # draws × rows in one array, which ArviZ copies several times
+
+
+def data_tree(fit: "Fit", observed: bool, log_likelihood: bool = False, predictive: bool = False) -> "xarray.DataTree":
+    """ArviZ's groups, with every dimension named. Rows of weight zero are left out."""
     import xarray  # as slow to import as ArviZ, so only where it is used
 
-    def dataset(group: str, variables: Mapping[str, np.ndarray]) -> xarray.Dataset:
-        leading = () if group.endswith("_data") else ("chain", "draw")
-        own = {"coef": ("feature",)} if group == "posterior" else dict.fromkeys(variables, ("row",))
-        data = xarray.Dataset({name: (leading + own.get(name, ()), values) for name, values in variables.items()})
-        coordinates = {dim: list(features) if dim == "feature" else np.arange(size) for dim, size in data.sizes.items()}
+    def dataset(variables: dict[str, np.ndarray], *dims: str) -> xarray.Dataset:
+        data = xarray.Dataset({name: (dims[: values.ndim], values) for name, values in variables.items()})
+        coordinates = {dim: labels.get(dim, np.arange(size)) for dim, size in data.sizes.items()}
         return data.assign_coords(coordinates).assign_attrs(inference_library="pyro_regression")
 
-    return xarray.DataTree.from_dict({name: dataset(name, group) for name, group in groups.items() if group})
+    labels: dict[Any, Any] = {"feature": list(fit.model.features)}
+    groups = {
+        "posterior": dataset({name: fit.sites[name].copy() for name in fit.model.sites}, "chain", "draw", "feature")
+    }
+    if observed or log_likelihood or predictive:
+        rows = fit.training_rows().counted()
+        labels["row"], vectors = rows.origins, {name: vector.numpy().copy() for name, vector in rows.vectors.items()}
+        groups["observed_data"] = dataset({"y": vectors.pop("y")}, "row")
+        groups |= {"constant_data": dataset(vectors, "row")} if vectors else {}
+    if log_likelihood or predictive:
+        predictor, shape = (
+            fit.posterior("a log likelihood or predictive draws"),
+            (*fit.sites["coef"].shape[:2], len(rows)),
+        )
+        if len(rows) * len(predictor) > MOST_NUMBERS:
+            raise ValueError(
+                f"{len(predictor):,} draws of {len(rows):,} rows exceed the limit of {MOST_NUMBERS:,} numbers for LOO "
+                "and ArviZ's per-row groups. Fit with fewer draws, or judge so many rows on held-out data."
+            )
+    if log_likelihood:
+        values = predictor.over(rows, predictor.log_likelihood).T
+        groups["log_likelihood"] = dataset({"y": values.reshape(shape)}, "chain", "draw", "row")
+    if predictive:
+        values = predictor.draws(rows, "response", fit.seed)
+        groups["posterior_predictive"] = dataset({"y": values.reshape(shape)}, "chain", "draw", "row")
+    return xarray.DataTree.from_dict(groups)
 
 
 def as_arviz(tree: "xarray.DataTree") -> Any:

@@ -1,119 +1,177 @@
 """The result of a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from os import PathLike
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
-from pyro_regression.data import Data, Rows, read_new_rows
+from pyro_regression.data import Data, Rows
+from pyro_regression.families import Family
+from pyro_regression.hardware import CPU
 from pyro_regression.inference import Diagnostics
 from pyro_regression.model import Model
 from pyro_regression.numerics import moved
+from pyro_regression.results import checking, effect_plot, plots, report, saving
 from pyro_regression.results.export import as_arviz, data_tree
-from pyro_regression.results.prediction import CPU, Predictor
+from pyro_regression.results.prediction import Kind, Predictor, tail_of
+
+
+class Sample(NamedTuple):
+    """What the report says of the training rows."""
+
+    size: int
+    dropped: int
+    labels: Sequence[str] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A posterior or a MAP, with the trained Pyro pair. It refers to the training data and copies none."""
+    """A posterior or a MAP, with the trained Pyro pair. It refers to the training data and copies none.
+
+    In the predictions, `new` is the rows to predict for, or None for the training rows. A model with an
+    offset or trials needs those for new rows too, unless its formula reads them from the frame.
+    """
 
     model: Model
-    guide: Callable[..., Any]
+    guide: Callable[..., Any] | None
     losses: np.ndarray
     diagnostics: Diagnostics
-    _rows: Rows
-    _sites: dict[str, np.ndarray]  # (chain, draw, …)
-    _estimates: dict[str, np.ndarray]
+    sites: dict[str, np.ndarray]  # (chain, draw, …)
+    estimates: dict[str, np.ndarray]
+    sample: Sample
+    seed: int  # of the predictive draws
+    rows: Rows | None
 
     @property
     def coef(self) -> pd.Series:
         """The coefficients' posterior means, or their MAP."""
-        return pd.Series(self._estimates["coef"], pd.Index(self.model.features, name="feature"), name="coef", copy=True)
+        return pd.Series(self.estimates["coef"], pd.Index(self.model.features, name="feature"), name="coef", copy=True)
 
     @property
     def intercept(self) -> float:
         """The intercept's posterior mean or MAP, or 0 for a model without one."""
-        return float(self._estimates.get("intercept", 0))
+        return float(self.estimates.get("intercept", 0))
 
     @property
     def draws(self) -> pd.DataFrame:
         """A row per draw and a column per parameter."""
-        return self._table({name: self._flat(name) for name in self.model.sites}).rename_axis("draw")
+        return report.by_parameter(self.model, self._flat_sites()).rename_axis("draw")
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """Each parameter's mean, sd, median and central interval; for a MAP, its estimate."""
-        tail = tail_of(prob)
-        means = self._table({name: self._estimates[name][None] for name in self.model.sites}).iloc[0]
-        if self.diagnostics.method == "point":
-            return means.to_frame("estimate")
-        draws = self.draws
-        median, lower, upper = np.quantile(draws.to_numpy(), [0.5, tail, 1 - tail], axis=0)
-        return pd.DataFrame({"mean": means, "sd": draws.std(), "median": median, "lower": lower, "upper": upper})
+        return report.summary(self, prob)
 
     def predict(
         self, new: Data = None, *, weights: Data = None, offset: Data = None, trials: Data = None
     ) -> np.ndarray:
-        """The posterior mean of the response for `new` rows, or for the training rows."""
-        rows = self._new_rows(new, weights, offset, trials)
-        if self.model.family.link == "identity":  # the mean of a linear function needs no draws
-            predictor = self._predictor({name: value[None] for name, value in self._estimates.items()})
-        else:
-            predictor = self._predictor({name: self._flat(name) for name in self._sites})
-        return predictor.over(rows, lambda block: predictor.mean(block).mean(1))
+        """The posterior mean of the response."""
+        return self.expected(self._rows_for(new, weights=weights, offset=offset, trials=trials))
 
-    def to_arviz(self) -> Any:
+    def predict_interval(
+        self,
+        new: Data = None,
+        prob: float = 0.9,
+        kind: Kind = "response",
+        *,
+        weights: Data = None,
+        offset: Data = None,
+        trials: Data = None,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """Central intervals, `lower` and `upper`, for a new response, its mean, or the linear predictor."""
+        predictor, rows = (
+            self.posterior("intervals"),
+            self._rows_for(new, weights=weights, offset=offset, trials=trials),
+        )
+        bounds = predictor.quantiles(rows, kind, tail_of(prob), self.seed if seed is None else seed)
+        return pd.DataFrame(bounds, rows.index, ["lower", "upper"], copy=False)
+
+    def predict_draws(
+        self,
+        new: Data = None,
+        kind: Kind = "response",
+        *,
+        weights: Data = None,
+        offset: Data = None,
+        trials: Data = None,
+        seed: int | None = None,
+    ) -> np.ndarray:
+        """An array (draw, row). Row s always comes from posterior draw s, so two calls can be subtracted."""
+        predictor, rows = self.posterior("draws"), self._rows_for(new, weights=weights, offset=offset, trials=trials)
+        return predictor.draws(rows, kind, self.seed if seed is None else seed)
+
+    def loo(self) -> Any:
+        """ArviZ's PSIS-LOO. Under weights, a row is left out whole, and its score is multiplied by its weight."""
+        return checking.loo(self)
+
+    def bayes_r2(self) -> pd.Series:
+        """For each draw, the variance of the fitted means over that plus the variance of the residuals."""
+        return checking.bayes_r2(self)
+
+    def to_arviz(self, log_likelihood: bool = False, predictive: bool = False) -> Any:
         """ArviZ's own container: `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x."""
-        vectors = {name: vector.numpy().copy() for name, vector in self._rows.vectors.items()}
-        groups = {
-            "posterior": {name: self._sites[name].copy() for name in self.model.sites},
-            "observed_data": {"y": vectors.pop("y")},
-            "constant_data": vectors,
-        }
-        return as_arviz(data_tree(groups, self.model.features))
+        return as_arviz(data_tree(self, self.rows is not None, log_likelihood, predictive))
 
-    def __repr__(self) -> str:
-        rows, (heading, *priors) = self._rows, repr(self.model).splitlines()
-        heading += f", {len(rows):,} rows"
-        if dropped := len(rows.table) - len(rows):
-            heading += f" ({dropped:,} with missing values dropped)"
-        if rows.labels is not None:
-            heading += f", modelling {rows.labels[1]!r} against {rows.labels[0]!r}"
-        table = self.summary().rename(columns={"lower": "5%", "upper": "95%"})
-        text = table.to_string(float_format="{:.4g}".format, max_rows=60)
-        return "\n".join([heading, "", text, "", *priors, "", str(self.diagnostics)])
+    def save(self, path: str | PathLike[str], include_data: bool = False) -> None:
+        """Write one netCDF file, atomically, that `pr.load` and ArviZ open. It holds the rows only if asked."""
+        saving.save(self, path, include_data)
 
-    def _flat(self, site: str) -> np.ndarray:
-        chains, length, *rest = self._sites[site].shape
-        return self._sites[site].reshape(chains * length, *rest)
+    plot_coef = plots.plot_coef
+    plot_effect = effect_plot.plot_effect
+    plot_ppc = plots.plot_ppc
+    plot_residuals = plots.plot_residuals
+    plot_loss = plots.plot_loss
+    __repr__ = report.as_text
+    _repr_html_ = report.as_html
 
-    def _table(self, sites: dict[str, np.ndarray]) -> pd.DataFrame:
-        # A column that is called "sigma" must not be mistaken for the parameter.
-        coef = [f"coef[{name}]" if name in sites and name != "coef" else name for name in self.model.features]
-        labels = [label for site in sites for label in (coef if site == "coef" else [site])]
-        return pd.DataFrame(np.column_stack(list(sites.values())), columns=labels, copy=False)
+    # The rest serves the other modules of this room.
 
-    def _new_rows(self, new: Data, weights: Data, offset: Data, trials: Data) -> Rows:
-        if new is None:
-            if offset is not None or trials is not None:
-                raise ValueError("offset and trials describe new rows; pass those rows too.")
-            return self._rows
-        rows = read_new_rows(new, self.model.features, self.model.named, weights=weights, offset=offset, trials=trials)
-        self.model.check(rows)
-        return rows
+    @property
+    def is_point(self) -> bool:
+        return self.diagnostics.method == "point"
+
+    def training_rows(self) -> Rows:
+        if self.rows is None:
+            raise ValueError("This needs the training rows, but the fit was saved without them; use include_data=True.")
+        return self.rows
+
+    def posterior(self, purpose: str) -> Predictor:
+        if self.is_point:
+            raise ValueError(
+                f"A Delta fit is one point, with no uncertainty to give {purpose}. "
+                "Fit with guide='auto', 'multivariate_normal' or 'normal'."
+            )
+        return self._predictor
+
+    def expected(self, rows: Rows) -> np.ndarray:
+        if self.model.family.link != "identity":
+            return self._predictor.expected(rows)
+        # The mean of a linear function needs no draws.
+        return Predictor.of(self._predictor.model, {name: x[None] for name, x in self.estimates.items()}).expected(rows)
 
     @cached_property
-    def _exact_model(self) -> Model:
-        return moved(self.model, CPU)
+    def _predictor(self) -> Predictor:
+        return Predictor.of(moved(self.model, CPU), self._flat_sites())
 
-    def _predictor(self, sites: dict[str, np.ndarray]) -> Predictor:
-        return Predictor(self._exact_model, {name: torch.from_numpy(values) for name, values in sites.items()})
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    def _flat_sites(self) -> dict[str, np.ndarray]:
+        return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in self.sites.items()}
+
+    def _rows_for(self, new: Data, **per_row: Data) -> Rows:
+        if new is not None:
+            return self.model.new_rows(new, **per_row)
+        if any(values is not None for values in per_row.values()):
+            raise ValueError("weights, offset and trials describe new rows; pass those rows too.")
+        return self.training_rows()
 
 
-def tail_of(prob: float) -> float:
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, as 0.9 does, not {prob!r}.")
-    return (1 - prob) / 2
+def load(path: str | PathLike[str], family: Family | None = None) -> Fit:
+    """Open a file from `Fit.save`, on the CPU. A family of your own is code, so it must be passed again."""
+    fields = saving.saved_fields(path, family)
+    return Fit(sample=Sample(**fields.pop("sample")), **fields)

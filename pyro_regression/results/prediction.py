@@ -1,44 +1,174 @@
-"""Apply a posterior's draws to rows, a block at a time."""
+"""Apply draws of the parameters to rows, a block at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_regression.data import Block, Rows
-from pyro_regression.hardware import workspace
+from pyro_regression.data import Block, Data, Rows
+from pyro_regression.hardware import CPU, seeded, workspace
+from pyro_regression.inference import Settings
 from pyro_regression.model import Model
+from pyro_regression.numerics import moved
 
-CPU = torch.device("cpu")
+Kind: TypeAlias = Literal["response", "mean", "linear"]
+
+NARROW = 0.03  # below this sd of the linear predictor, its first two moments give the mean response to 1e-6
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Results have a row per row of the data, and a column per draw."""
+    """What the methods compute for a block has a row per row of the data, and a column per draw."""
 
     model: Model
     sites: dict[str, Tensor]  # (draw, …)
 
+    @classmethod
+    def of(cls, model: Model, sites: dict[str, np.ndarray]) -> Self:
+        return cls(model, {name: torch.from_numpy(values) for name, values in sites.items()})
+
+    def __len__(self) -> int:
+        return len(self.sites["coef"])
+
+    def expected(self, rows: Rows) -> np.ndarray:
+        """The mean response, averaged over the draws."""
+        if len(self) > 4 * len(rows.names) + 4 and len(rows) > 64:
+            return self.over(rows, self._expected_from_moments, width=8)
+        return self.over(rows, lambda block: self.mean(block).mean(1))
+
+    def draws(self, rows: Rows, kind: Kind, seed: int) -> np.ndarray:
+        with seeded(seed):
+            return self.over(rows, self._of_kind(kind)).T
+
+    def quantiles(self, rows: Rows, kind: Kind, tail: float, seed: int) -> np.ndarray:
+        """Two columns: the quantiles at `tail` and at 1 − `tail`."""
+        with seeded(seed):
+            compute = self._of_kind(kind)
+            if kind == "response" and self.model.family.additive:
+                # A row's quantiles need no noise of its own, and are then the same in any company.
+                noise = self._stratified_noise()
+                return self.over(rows, lambda block: _quantiles(self.linear(block).add_(noise), tail, True))
+            return self.over(rows, lambda block: _quantiles(compute(block), tail, kind != "response"))
+
     def linear(self, block: Block) -> Tensor:
-        eta = block.X @ self.sites["coef"].T
-        if "intercept" in self.sites:
-            eta += self.sites["intercept"]
+        eta = torch.addmm(self._intercept, block.X, self.sites["coef"].T)
         return eta if block.offset is None else eta.add_(block.offset[:, None])
 
     def mean(self, block: Block) -> Tensor:
-        return self.model.family.mean(self.linear(block), **self._parameters(block))
+        return self.model.family.mean(self.linear(block), _column(block.trials))
 
-    def over(self, rows: Rows, compute: Callable[[Block], Tensor]) -> np.ndarray:
-        """Stack what `compute` gives for each block of `rows`."""
-        count = len(self.sites["coef"])
-        with workspace(len(rows) * (count + len(rows.names))):
-            result = np.empty((len(rows), *compute(rows.block(CPU, slice(0))).shape[1:]))
-            start = 0
-            for block in rows.blocks(CPU, count):
-                result[start : (start := start + len(block.X))] = compute(block).numpy()
+    def response(self, block: Block) -> Tensor:
+        return self.model.family.sample(self.linear(block), **self._parameters(block))
+
+    def log_likelihood(self, block: Block) -> Tensor:
+        assert block.y is not None
+        values = self.model.family.distribution(self.linear(block), **self._parameters(block)).log_prob(
+            block.y[:, None]
+        )
+        return values if block.weights is None else values * block.weights[:, None]
+
+    def over(self, rows: Rows, compute: Callable[[Block], Tensor], width: int | None = None) -> np.ndarray:
+        """Stack what `compute` gives for each block of `rows`, using `width` numbers a row or else one per draw."""
+        width, start, result = width or len(self), 0, None
+        with workspace(len(rows) * (width + len(rows.names))):
+            for block in rows.blocks(CPU, width) if len(rows) else [rows.block(CPU)]:
+                values = compute(block).numpy()
+                result = np.empty((len(rows), *values.shape[1:])) if result is None else result
+                result[start : (start := start + len(values))] = values
+        assert result is not None
         return result
 
+    def _of_kind(self, kind: Kind) -> Callable[[Block], Tensor]:
+        if kind not in ("response", "mean", "linear"):
+            raise ValueError(f"kind must be 'response', 'mean' or 'linear', not {kind!r}.")
+        return getattr(self, kind)
+
     def _parameters(self, block: Block) -> dict[str, Tensor]:
-        return self.model.parameters(self.sites, None if block.trials is None else block.trials[:, None])
+        return self.model.parameters(self.sites, _column(block.trials))
+
+    @cached_property
+    def _intercept(self) -> Tensor:
+        return self.sites.get("intercept", self.sites["coef"].new_zeros(len(self)))
+
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """The mean of (intercept, coef) over the draws, and a square root of their covariance."""
+        draws = torch.column_stack([self._intercept, self.sites["coef"]])
+        return draws.mean(0), torch.linalg.qr(draws - draws.mean(0), mode="r").R.T / len(self) ** 0.5
+
+    def _expected_from_moments(self, block: Block) -> Tensor:
+        """Where a fit is sure of a row, two points stand in for thousands of draws."""
+        mean, root = self._moments
+        eta = torch.addmv(mean[0], block.X, mean[1:]) + (0 if block.offset is None else block.offset)
+        sd = torch.addmm(root[0], block.X, root[1:]).norm(dim=1)
+        result = self.model.family.mean(torch.column_stack([eta - sd, eta + sd]), _column(block.trials)).mean(1)
+        for rows in (sd > NARROW).nonzero()[:, 0].split(256):
+            result[rows] = self.mean(Block._make(None if part is None else part[rows] for part in block)).mean(1)
+        return result
+
+    def _stratified_noise(self, strata: int = 50) -> Tensor:
+        """Noise for each draw, taken in turn from each fiftieth of its distribution."""
+        zeros = self._intercept.new_zeros(strata, len(self))
+        ordered = self.model.family.sample(zeros, **self.model.parameters(self.sites)).sort(0).values
+        return ordered.gather(0, torch.randperm(max(len(self), strata), device=CPU)[None, : len(self)] % strata)[0]
+
+
+def _column(vector: Tensor | None) -> Tensor | None:
+    return None if vector is None else vector[:, None]
+
+
+def _quantiles(draws: Tensor, tail: float, interpolate: bool) -> Tensor:
+    """As NumPy's, or the nearest draws, so that counts stay whole. Selecting is faster than the sort that it does."""
+    values, columns = draws.numpy(), []
+    for position in (tail * (values.shape[1] - 1), (1 - tail) * (values.shape[1] - 1)):
+        below = int(position) if interpolate else round(position)
+        values.partition(below, axis=1)
+        low = values[:, below].copy()
+        between = interpolate and position > below
+        columns.append(low + (position - below) * (values[:, below + 1 :].min(1) - low) if between else low)
+    return torch.from_numpy(np.column_stack(columns))
+
+
+def tail_of(prob: float) -> float:
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must lie between 0 and 1, as 0.9 does, not {prob!r}.")
+    return (1 - prob) / 2
+
+
+def prior_predictive(
+    model: Model,
+    new: Data,
+    kind: Kind = "response",
+    *,
+    draws: int = 1000,
+    weights: Data = None,
+    offset: Data = None,
+    trials: Data = None,
+    seed: int | None = None,
+) -> np.ndarray:
+    """An array (draw, row) of what the model expects for these rows before it has seen any response."""
+    if not isinstance(model, Model):
+        raise TypeError("prior_predictive takes a model, from pr.make_model or as fit.model.")
+    model, rows = moved(model, CPU), model.new_rows(new, weights=weights, offset=offset, trials=trials)
+    seed = Settings(draws=draws, seed=seed).generator(CPU).initial_seed()
+    with seeded(seed ^ 1):
+        predictor = Predictor(model, _prior_sites(model, draws))
+    return predictor.draws(rows, kind, seed)
+
+
+def _prior_sites(model: Model, count: int) -> dict[str, Tensor]:
+    """Draws from the priors, as the model makes them."""
+    if flat := [site for site, words in model.description.items() if words == "flat"]:
+        raise ValueError(f"The prior on {', '.join(flat)} is flat, and cannot be drawn from. Give it a proper prior.")
+    sites = {name: prior.sample((count, 1)) for name, prior in model.hyperpriors.items()}
+    sites["coef"] = (
+        model.coef_prior.distribution(sites.get("prior_scale")).expand((count, len(model.features))).sample()
+    )
+    if model.intercept_prior is not None:
+        prior = model.intercept_prior.distribution(shift=-sites["coef"] @ model.anchor)
+        sites["intercept"] = prior.expand((count,)).sample()
+    return {name: values if name == "coef" else values.reshape(count) for name, values in sites.items()}

@@ -1,0 +1,44 @@
+"""A trained formula as a plain record for saving. Only a safe formula goes either way."""
+
+from typing import Any
+
+from pyro_regression.data.formula.formula import Formula
+from pyro_regression.data.formula.safety import require_safe
+from pyro_regression.data.formula.syntax import alias, factor_of, python_code
+
+
+def formula_record(formula: Formula) -> dict[str, Any]:
+    _require_safe(formula.text, formula.sources, formula.columns)
+    formula.require_row_wise()
+    if borrowed := [name for expression in formula.expressions for name in expression.borrowed]:
+        raise ValueError(
+            f"The formula takes {borrowed[0]!r} from your program, so it cannot be saved. Write out its value."
+        )
+    return {
+        "text": formula.text,
+        "columns": formula.columns,
+        "per_row": formula.sources,
+        "has_intercept": formula.has_intercept,
+        "states": {
+            expression.factor.label: expression.states for expression in formula.expressions if expression.states
+        },
+        "levels": {label: coding.levels for label, coding in formula.codings.items()},
+    }
+
+
+def formula_from(record: dict[str, Any]) -> Formula:
+    _require_safe(record["text"], record["per_row"], record["columns"])
+    formula = Formula(record["text"], record["columns"], record["per_row"], record["has_intercept"], scope={})
+    for expression in formula.expressions:
+        expression.states = record["states"].get(expression.factor.label, {})
+    for label, coding in formula.codings.items():
+        coding.levels, coding.is_trained = record["levels"][label], True
+    formula.not_row_wise = []
+    return formula
+
+
+def _require_safe(text: str, per_row: dict[str, str], columns: list[str]) -> None:
+    for code in python_code(text):
+        require_safe(code)
+    for source in per_row.values():
+        require_safe(factor_of(alias(source) if source in columns else source).code)

@@ -1,0 +1,126 @@
+"""Plots of a fit. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from pyro_regression.alerts import listing
+from pyro_regression.results.canvas import add_legend, axes_for, dots, literal, shown
+from pyro_regression.results.prediction import Predictor, tail_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from pyro_regression.results.fit import Fit
+
+MOST_COEFFICIENTS = 40
+
+
+def plot_coef(fit: "Fit", names: Sequence[str] | None = None, prob: float = 0.9, *, ax: "Axes | None" = None) -> "Axes":
+    """The coefficients, with their 50% and `prob` intervals. Of more than 40, those farthest from zero in sds."""
+    tail, coef, draws = tail_of(prob), fit.coef, fit.sites["coef"]
+    label = "coefficient" if fit.is_point else f"coefficient: mean, 50% and {prob:.0%} intervals"
+    if names is not None:
+        names = [names] if isinstance(names, str) else names
+        if unknown := [name for name in names if name not in coef.index]:
+            raise ValueError(f"There is no coefficient {listing(unknown)}; the names are {listing(coef.index, 50)}.")
+        chosen = coef.index.get_indexer(pd.Index(names))
+    else:
+        distance = coef.abs().to_numpy() / (1 if fit.is_point else draws.std((0, 1)) + 1e-300)
+        chosen = np.sort(distance.argsort()[-MOST_COEFFICIENTS:])
+        label += f"\n(the {len(chosen)} of {len(coef):,} farthest from zero)" * (len(chosen) < len(coef))
+
+    ax, heights = axes_for(ax, 1.2 + 0.27 * len(chosen)), -np.arange(len(chosen))
+    ax.axvline(0, color="0.75", linewidth=1)
+    if not fit.is_point:
+        for each, width in ((tail, 1.2), (0.25, 3.5)):
+            ax.hlines(heights, *np.quantile(draws[..., chosen], [each, 1 - each], axis=(0, 1)), linewidth=width)
+    ax.plot(coef.iloc[chosen], heights, "o", markerfacecolor="C0" if fit.is_point else "white", markersize=5)
+    ax.set_yticks(heights, list(map(literal, coef.index[chosen])))
+    ax.set(xlabel=label, ylim=(-len(chosen) + 0.4, 0.6))
+    return ax
+
+
+def plot_ppc(fit: "Fit", statistic: Callable[[np.ndarray], float] | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """The response's distribution, or a `statistic` of it, in the data and in replicates from the posterior.
+
+    Each row counts once, whatever its weight.
+    """
+    posterior, rows = fit.posterior("replicates"), fit.training_rows().counted()
+    count = min(len(posterior), 1000, max(20_000_000 // len(rows), 20))
+    chosen = np.linspace(0, len(posterior) - 1, count).astype(int)
+    few = Predictor(posterior.model, {name: values[chosen] for name, values in posterior.sites.items()})
+    y, replicates, ax = rows.vectors["y"].numpy().copy(), few.draws(rows, "response", fit.seed), axes_for(ax)
+
+    if statistic is None:
+        _compare_distributions(ax, y, replicates)
+        ax.set(xlabel=literal(fit.model.response), ylabel="share of rows")
+    else:
+        observed, values = float(statistic(y)), np.array([statistic(replicate) for replicate in replicates], float)
+        ax.hist(values, list(_edges(values, 30)), alpha=0.5, label="replicates")
+        ax.axvline(
+            observed, ymax=0.82, color="k", label=f"data (replicates at or above: {np.mean(values >= observed):.0%})"
+        )
+        name = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic").replace("_", " ")
+        ax.set(xlabel=literal(f"{fit.model.response}: {name}"), ylabel="replicates")
+    add_legend(ax)
+    return ax
+
+
+def _compare_distributions(ax: "Axes", y: np.ndarray, replicates: np.ndarray) -> None:
+    """Histograms over the range that holds all but the outliers of either."""
+    low, high = np.quantile(replicates[:, :: max(len(y) // 2000, 1)], [0.005, 0.995], method="nearest")
+    inner = np.quantile(y, [0.005, 0.995], method="nearest")
+    within = np.r_[y, replicates[0]].clip(min(low, inner[0]), max(high, inner[1]))
+    edges = _edges(np.r_[within, low, high], int(np.clip(len(y) ** 0.5, 8, 40)))
+    shares = np.array([np.histogram(values, edges)[0] for values in (y, *replicates)]) / len(y)
+    lower, upper = np.quantile(shares[1:], [0.05, 0.95], axis=0)
+    ax.stairs(upper, edges, baseline=lower, fill=True, alpha=0.4, label="replicates, 90% interval")
+    ax.stairs(shares[0], edges, color="k", linewidth=1.3, label="data")
+    ax.locator_params(axis="x", integer=bool((y % 1 == 0).all()))
+
+
+def _edges(values: np.ndarray, most: int) -> np.ndarray:
+    """Of bins that each hold as many points of the grid, if the values lie on one, as counts and shares do."""
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) < 2:
+        return np.histogram_bin_edges(distinct, 1)
+    gap, reach = np.diff(distinct).min(), distinct[-1] - distinct[0]
+    width = gap * np.ceil((reach + gap) / gap / most)
+    return distinct[0] - gap / 2 + width * np.arange(np.ceil((reach + gap) / width - 1e-9) + 1)
+
+
+def plot_residuals(fit: "Fit", *, ax: "Axes | None" = None) -> "Axes":
+    """y less its fitted mean, against that mean, with averages in bins. Those should stay near zero."""
+    rows, ax = fit.training_rows().counted(), axes_for(ax)
+    few = shown(rows)
+    fitted = fit.expected(few)
+    ax.axhline(0, color="0.6", linewidth=1)
+    ax.scatter(fitted, few.vectors["y"].numpy() - fitted, color="0.45", **dots(len(few)))
+
+    fitted, bins = fitted if len(few) == len(rows) else fit.expected(rows), int(np.clip(len(rows) // 30, 1, 15))
+    residuals = rows.vectors["y"].numpy() - fitted
+    weights = rows.vectors["weights"].numpy() if "weights" in rows.vectors else np.ones(len(rows))
+    groups = np.searchsorted(np.quantile(fitted, np.arange(1, bins) / bins), fitted)
+    averages = []
+    for group in (groups == each for each in np.unique(groups)):
+        shares = weights[group] / weights[group].sum()
+        mean = shares @ residuals[group]
+        averages.append([shares @ fitted[group], mean, 2 * np.linalg.norm(shares * (residuals[group] - mean))])
+    x, y, error = np.transpose(averages)
+    ax.errorbar(x, y, error, fmt="o", markersize=4, label="bin average ± 2 standard errors")
+    ax.set(xlabel=literal(f"fitted {fit.model.response}"), ylabel="residual")
+    add_legend(ax)
+    return ax
+
+
+def plot_loss(fit: "Fit", *, ax: "Axes | None" = None) -> "Axes":
+    """The loss at each step of training."""
+    ax = axes_for(ax)
+    ax.plot(np.arange(1, len(fit.losses) + 1), fit.losses, "o-" if len(fit.losses) < 50 else "-", linewidth=1)
+    ax.set(xlabel="step", ylabel="−log joint density" if fit.is_point else "−ELBO")
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.ticklabel_format(axis="y", useOffset=False)
+    return ax
