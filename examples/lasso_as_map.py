@@ -18,6 +18,11 @@ table = pd.DataFrame({"MAP": fit.coef, "scikit-learn": Lasso(alpha=alpha, tol=1e
 print(f"alpha = {alpha} is {prior}\n{table}")
 print(f"Largest difference: {(table['MAP'] - table['scikit-learn']).abs().max():.1e}")
 
-_, ax = plt.subplots(figsize=(6, 4), layout="constrained")
-table.plot.bar(ax=ax, rot=0, ylabel="coefficient", title=f"LASSO at alpha = {alpha}")
+path = pr.fit_path(X, y, prior="laplace", standardize=False)
+print(f"\nCross-validation chooses alpha:\n{path}")
+
+_, axes = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
+table.plot.bar(ax=axes[0], rot=0, ylabel="coefficient", title=f"At alpha = {alpha}")
+path.plot_coefs(ax=axes[1]).set_title("The path")
+path.plot_errors(ax=axes[2]).set_title("Five-fold cross-validation")
 plt.savefig("lasso_as_map.png", dpi=150)

@@ -4,8 +4,10 @@ from pyro_regression import families
 from pyro_regression.alerts import ConvergenceWarning, RegressionWarning
 from pyro_regression.api import fit, make_model, run_svi
 from pyro_regression.guides import make_guide
+from pyro_regression.paths import fit_path
 from pyro_regression.priors import Flat, Laplace, Normal
 from pyro_regression.results import Fit, compare, load, prior_predictive
+from pyro_regression.results.path import Path
 
 __all__ = [
     "ConvergenceWarning",
@@ -13,10 +15,12 @@ __all__ = [
     "Flat",
     "Laplace",
     "Normal",
+    "Path",
     "RegressionWarning",
     "compare",
     "families",
     "fit",
+    "fit_path",
     "load",
     "make_guide",
     "make_model",

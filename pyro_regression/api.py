@@ -1,26 +1,21 @@
 """The calls that users make."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
 import pyro
 import torch
 
-from pyro_regression.alerts import caller_scope, listing
-from pyro_regression.data import Data, Moments, Rows, read_rows
+from pyro_regression.alerts import listing
+from pyro_regression.data import Data, Moments
 from pyro_regression.data.inputs import Missing
-from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family, as_family
-from pyro_regression.guides import GUIDES, Guide, make_guide
-from pyro_regression.hardware import CPU, choose_device, choose_dtype, has_room, workspace
-from pyro_regression.inference import Settings, train
+from pyro_regression.guides import GUIDES, Guide
+from pyro_regression.hardware import choose_device, choose_dtype
+from pyro_regression.inference import Settings
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
-from pyro_regression.results import Fit, Sample
-
-if TYPE_CHECKING:
-    from pyro_regression.data.formula import Formula
+from pyro_regression.pipeline import fit_rows, formula_of, place, reading, run
+from pyro_regression.results import Fit
 
 
 def fit(
@@ -53,14 +48,12 @@ def fit(
     family, dtype = as_family(family), choose_dtype(dtype)
     settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
     per_row = {"weights": weights, "offset": offset, "trials": trials}
-    formula = _formula(X, y, fit_intercept, per_row)
-    with _reading(formula, X, y, missing, per_row) as rows:
+    formula = formula_of(X, y, fit_intercept, per_row)
+    with reading(formula, X, y, missing, per_row) as rows:
         family.check(rows)
         settings.check_size(rows)
-        placed, moments = _scan(rows, device)
-        model = build_model(rows, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
-        pair = model, make_guide(model, "multivariate_normal" if guide == "auto" else guide)
-        return _run(*pair, rows, placed, moments, settings)
+        kind = "multivariate_normal" if guide == "auto" else guide
+        return fit_rows(rows, formula, family, prior, intercept_prior, fit_intercept, kind, settings, device, dtype)
 
 
 def make_model(
@@ -83,8 +76,8 @@ def make_model(
     """
     family, dtype = as_family(family), choose_dtype(dtype)
     per_row = {"weights": weights, "offset": offset, "trials": trials}
-    formula = _formula(X, y, fit_intercept, per_row)
-    with _reading(formula, X, y, missing, per_row) as rows:
+    formula = formula_of(X, y, fit_intercept, per_row)
+    with reading(formula, X, y, missing, per_row) as rows:
         family.check(rows)
         moments = Moments.of(rows, rows.table.device)
         return build_model(rows, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
@@ -127,46 +120,9 @@ def run_svi(
     formula = model.formula if isinstance(X, str) or y is None else None
     if isinstance(X, str) and (formula is None or formula.text != X):
         raise ValueError(f"The model was not made from the formula {X!r}; call pr.make_model with it first.")
-    with _reading(formula, X, y, missing, {"weights": weights, "offset": offset, "trials": trials}) as rows:
+    with reading(formula, X, y, missing, {"weights": weights, "offset": offset, "trials": trials}) as rows:
         model.family.check(rows)
         model.check(rows)
         settings.check_size(rows)
-        return _run(model, guide, rows, *_scan(rows, device), settings)
-
-
-def _formula(X: Data, y: Data, fit_intercept: bool, per_row: dict[str, Data]) -> "Formula | None":
-    if not isinstance(X, str):
-        return None
-    from pyro_regression.data.formula import Formula  # formulaic is slow to import
-
-    return Formula.of(X, y, fit_intercept, caller_scope(), **per_row)
-
-
-@contextmanager
-def _reading(formula: "Formula | None", X: Data, y: Data, missing: Missing, per_row: dict[str, Data]) -> Iterator[Rows]:
-    """The checked rows, under the settings of torch that work on them needs."""
-    with workspace(0):
-        if formula is None:
-            rows = read_rows(as_table(X), y, missing, **per_row)
-        else:
-            rows = formula.training_rows(y if isinstance(X, str) else X, missing, **per_row)
-        with workspace(len(rows) * len(rows.names)):
-            yield rows
-
-
-def _scan(rows: Rows, device: str | torch.device) -> tuple[Rows, Moments]:
-    """The rows as the runner should read them, and their moments on its device."""
-    numbers = len(rows) * len(rows.names)
-    device = choose_device(device, rows.table.device, numbers)
-    placed = rows.resident(device) if has_room(device, numbers) else rows
-    return placed, Moments.of(placed, device)
-
-
-def _run(
-    model: Model, guide: Callable[..., Any], rows: Rows, placed: Rows, moments: Moments, settings: Settings
-) -> Fit:
-    draws, estimates, losses, diagnostics = train(model, guide, placed, moments, settings)
-    sites, means = ({name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates))
-    sample = Sample(len(rows), rows.dropped, rows.labels)
-    seed = settings.generator(CPU).initial_seed() ^ 2  # not the stream that made the posterior's draws
-    return Fit(model, guide, np.array(losses), diagnostics, sites, means, sample, seed, rows)
+        placed, device = place(rows.distinct(), device)
+        return run(model, guide, rows, placed, Moments.of(placed, device), settings)

@@ -35,13 +35,11 @@ class Moments:
     @classmethod
     def of(cls, rows: Rows, device: torch.device) -> Self:
         rows = rows.counted()
-        head = rows.block(device, slice(256))
-        # A median is a value of its column, so a constant column becomes exactly zero.
-        shift = torch.column_stack([head.X, _target(head)]).median(0).values
+        shift = shift_of(rows, device)
         if len(rows) <= len(shift) + 1:
-            root = _augmented(rows.block(device), shift)
+            root = augmented(rows.block(device), shift)
         elif len(rows) * len(shift) <= SMALL:
-            root = triangular_root(_augmented(rows.block(device), shift))
+            root = triangular_root(augmented(rows.block(device), shift))
         else:
             root = _tall_root(rows, shift)
         if not root.square().sum().isfinite():
@@ -50,7 +48,7 @@ class Moments:
         ones, columns = root[:, :1], root[:, 1:]
         drift = (ones * columns).sum(0) / ones.square().sum()
         root = torch.column_stack([ones, columns - ones * drift])
-        return cls(count, shift + drift, root, _binary_columns(rows, head))
+        return cls(count, shift + drift, root, _binary_columns(rows, device))
 
     def columns(self, centred: bool) -> Tensor:
         """The root's columns for X and y, about their means or about zero."""
@@ -80,39 +78,44 @@ def _target(block: Block) -> Tensor:
     return block.y if block.offset is None else block.y - block.offset
 
 
-def _augmented(block: Block, shift: Tensor) -> Tensor:
+def shift_of(rows: Rows, device: torch.device) -> Tensor:
+    """A typical value of each column and of y. A median is one of the values, so a constant becomes exactly zero."""
+    head = rows.block(device, slice(256))
+    return torch.column_stack([head.X, _target(head)]).median(0).values
+
+
+def augmented(block: Block, shift: Tensor) -> Tensor:
     """[1, X − shift, y − shift], each row times the root of its weight."""
     matrix = with_ones(block.X, shift[:-1], _target(block) - shift[-1])
     return matrix if block.weights is None else matrix.mul_(block.weights.sqrt()[:, None])
 
 
+def augmented_gram(rows: Rows, shift: Tensor, basis: Tensor | None = None) -> Tensor:
+    total = shift.new_zeros(len(shift) + 1, len(shift) + 1)
+    for block in rows.blocks(shift.device):
+        matrix = augmented(block, shift)
+        total += weighted_gram(matrix if basis is None else matrix @ basis)
+    return total
+
+
 def _tall_root(rows: Rows, shift: Tensor) -> Tensor:
     """The R of a QR factorisation, from sums over blocks: one pass, or two for ill-conditioned columns."""
-
-    def gram(basis: Tensor | None) -> Tensor:
-        total = shift.new_zeros(len(shift) + 1, len(shift) + 1)
-        for block in rows.blocks(shift.device):
-            matrix = _augmented(block, shift)
-            matrix = matrix if basis is None else matrix @ basis
-            total += weighted_gram(matrix)
-        return total
-
-    first = gram(None)
+    first = augmented_gram(rows, shift)
     if not first.isfinite().all():
         return first
     if (change := preconditioner(first)) is None:
         return psd_root(first)
     basis, inverse = change
-    return triangular_root(psd_root(gram(basis)) @ inverse) * (first.diagonal() > 0)
+    return triangular_root(psd_root(augmented_gram(rows, shift, basis)) @ inverse) * (first.diagonal() > 0)
 
 
-def _binary_columns(rows: Rows, head: Block) -> Tensor:
+def _binary_columns(rows: Rows, device: torch.device) -> Tensor:
     def binary(X: Tensor) -> Tensor:
         return (X * X - X).abs_().sum(0) == 0
 
-    found = binary(head.X)
+    found = binary(rows.block(device, slice(256)).X)
     if found.any():
-        for block in rows.blocks(head.X.device):
+        for block in rows.blocks(device):
             found &= binary(block.X)
     return found
 

@@ -41,6 +41,12 @@ class Rows:
         return self.table.names
 
     @property
+    def observations(self) -> float:
+        """The number of rows, each counted as often as its weight and its trials say."""
+        counts = [self.vectors[name] for name in ("weights", "trials") if name in self.vectors]
+        return float(torch.stack(counts).prod(0).sum()) if counts else len(self)
+
+    @property
     def origins(self) -> np.ndarray:
         """Each row's position in the user's data."""
         origins = np.arange(len(self.table)) if self.table.origins is None else self.table.origins
@@ -74,6 +80,21 @@ class Rows:
         if all(count.all() for count in counts):
             return self
         return self.take(np.flatnonzero(torch.stack(counts).all(0).cpu().numpy()))
+
+    def distinct(self) -> Self:
+        """For few rows of many columns: one of each, weighted by its copies, in a fixed order.
+
+        The algebra for wide data has a dimension per row, so its draws would otherwise depend on how the
+        same data are written down.
+        """
+        if len(self) > min(2 * len(self.names), 500):
+            return self
+        rows = self.counted()
+        block = rows.block(torch.device("cpu"))
+        keys = torch.column_stack([part for part in block._replace(weights=None) if part is not None]).numpy()
+        _, first, group = np.unique(np.ascontiguousarray(keys).view(f"V{8 * keys.shape[1]}"), True, True)
+        weights, rows = np.bincount(group.ravel(), rows.vectors.get("weights")), rows.take(first)
+        return replace(rows, vectors=rows.vectors | {"weights": torch.from_numpy(weights).double()})
 
     def resident(self, device: torch.device) -> Self:
         """The same rows as tensors on `device`, so that a pass over them reads and moves nothing."""

@@ -3,76 +3,74 @@
 import torch
 from torch import Tensor
 
-TOLERANCE = 1e-11  # on the optimality conditions, relative to the penalty
+from pyro_regression.inference.quadratic import PartialInverse, Quadratic
+
+TOLERANCE = 1e-10  # on the optimality conditions, relative to the penalty
 
 
-def solve_lasso(root: Tensor, diagonal: Tensor, slope: Tensor, penalty: Tensor, start: Tensor) -> Tensor:
-    """The x that minimises ½ Δᵀ P Δ − slopeᵀ Δ + Σ penalty · |x|, where Δ = x − start and P = rootᵀ root + diag.
+class Lasso:
+    """The x that minimises ½ Δᵀ P Δ − slopeᵀ Δ + Σ penalty · |x|, where Δ = x − start.
 
-    An active-set method. With the signs of the non-zero entries held, the problem is a linear system;
-    each round lets in the entries that would most like to leave zero, and solves that system.
+    An active-set method. With the signs of the non-zero entries held, the problem is a linear system.
+    Each round lets in the entries that would most like to leave zero, solves that system, and drops those
+    that would change sign. Each call of `solve` goes on from the last, so a path of penalties is cheap.
     """
-    x, norms = start.clone(), (root.square().sum(0) + diagonal).sqrt()
-    best = torch.inf
-    while True:
-        change = x - start
-        image = root @ change
-        objective = float(
-            image @ image / 2 + change @ (diagonal * change / 2 - slope) + penalty @ (x.abs() - start.abs())
-        )
-        pull = slope - image @ root - diagonal * change
-        active = (x != 0) | (penalty == 0)
-        excess = torch.where(active, 0, pull.abs() - penalty * (1 + TOLERANCE)) / norms
-        entering = excess.topk(min(len(x), max(int(active.sum()), 8)))
-        entering_columns = entering.indices[entering.values > 0]
-        if not objective < best or (best < torch.inf and not len(entering_columns)):
-            return x
-        best = objective
 
-        columns = torch.cat([active.nonzero()[:, 0], entering_columns])
-        signs = torch.where(active, x, pull).sign()[columns] * (penalty[columns] > 0)
-        force = pull[columns] - penalty[columns] * signs
-        x[columns] = _descend(_gram(root, diagonal, columns), force, x[columns], signs)
+    def __init__(self, quadratic: Quadratic, slope: Tensor, start: Tensor, unpenalised: Tensor) -> None:
+        self.quadratic, self.slope, self.start, self.unpenalised = quadratic, slope, start, unpenalised
+        self.norms = quadratic.diagonal.sqrt().clamp(min=1e-100)
+        self.rounding = self.norms * (1e-14 * (slope / self.norms).abs().max())
+        self.x, self.pull = start, slope  # the pull is the quadratic's negated gradient at x
+        self.inverse = PartialInverse(quadratic).reset(self._active().nonzero()[:, 0])
 
+    def solve(self, penalty: Tensor, expected_pull: Tensor | None = None) -> Tensor:
+        """A guess of the pull at the solution, such as a path can make, saves a round."""
+        slack, cautious = self.rounding.add(penalty, alpha=TOLERANCE), False
+        while True:
+            active, pull = self._active(), self.pull if expected_pull is None else expected_pull
+            excess = torch.where(active, (pull - penalty * self.x.sign()).abs(), pull.abs() - penalty) - slack
+            if expected_pull is None and excess.max() <= 0:
+                return self.x
+            entering = self._entering(excess.masked_fill_(active, 0), cautious)
+            x = self._round(entering, torch.where(active, self.x, pull).sign(), penalty, cautious)
 
-def solve_active(root: Tensor, diagonal: Tensor, active: Tensor, right: Tensor) -> Tensor:
-    """P⁻¹ · right within the `active` entries, and zero elsewhere."""
-    columns = active.nonzero()[:, 0]
-    return torch.zeros_like(right).index_copy(0, columns, _solve(_gram(root, diagonal, columns), right[columns]))
+            pull, step = self.slope - self.quadratic.times(x - self.start), x - self.x
+            gain = (step * (pull + self.pull) / 2 - penalty * (x.abs() - self.x.abs())).sum()
+            if gain > 0:
+                self.x, self.pull, cautious = x, pull, False
+            elif step.any() or len(entering) or expected_pull is None:
+                # A bold round can lose, and updates gather rounding. A cautious one that gains nothing is the end.
+                self.inverse.reset(active.nonzero()[:, 0])
+                if cautious:
+                    return self.x
+                cautious = True
+            expected_pull = None
 
+    def response(self, right: Tensor) -> Tensor:
+        """P⁻¹ · right within the entries that are free to move, and zero elsewhere."""
+        entries = self.inverse.entries
+        return torch.zeros_like(right).index_add_(0, entries, self.inverse.solve(right[entries].T).T)
 
-def _gram(root: Tensor, diagonal: Tensor, columns: Tensor) -> Tensor:
-    chosen = root[:, columns]
-    return torch.addmm(diagonal[columns].diag(), chosen.T, chosen)
+    def _active(self) -> Tensor:
+        return (self.x != 0) | self.unpenalised
 
+    def _entering(self, excess: Tensor, cautious: bool) -> Tensor:
+        wanting, count = (excess > 0).nonzero()[:, 0], self.inverse.count
+        room = 1 if cautious else max(min(max(count, 8), self.quadratic.rank - count), 1)
+        return wanting if len(wanting) <= room else wanting[(excess / self.norms)[wanting].topk(room).indices]
 
-def _solve(gram: Tensor, right: Tensor) -> Tensor:
-    """A slight ridge lets dependent columns through. The step is then long, and ends where one reaches zero."""
-    diagonal = gram.diagonal()
-    for ridge in (1e-14, 1e-12, 1e-10, 1e-8):
-        factor, failed = torch.linalg.cholesky_ex(gram + (ridge * diagonal + 1e-300).diag())
-        if not failed:
-            break
-    return torch.cholesky_solve(right, factor)
-
-
-def _descend(gram: Tensor, force: Tensor, x: Tensor, signs: Tensor) -> Tensor:
-    """Go to the minimum with these signs held, and leave at zero each entry that reaches it on the way."""
-    x, kept = x.clone(), torch.arange(len(x), device=x.device)
-    while True:
-        step = _solve(gram, force[:, None])[:, 0]
-        here = x[kept]
-        crossing = (here + step) * signs < 0
-        if not crossing.any():
-            return x.index_add_(0, kept, step)
-        fractions = torch.where(crossing, -here / step, 1)
-        leaving = crossing & (fractions <= fractions.min())
-        move = torch.where(leaving, -here, step * fractions.min())
-        # Stopping every crossing entry at zero drops many at once. It is taken where it gains more.
-        leap = torch.where(crossing, -here, step)
-        if move.any() and leap @ (force - gram @ leap / 2) > move @ (force - gram @ move / 2):
-            move, leaving = leap, crossing
-        x.index_add_(0, kept, move)
-        staying = (~leaving).nonzero()[:, 0]
-        force = (force - gram @ move)[staying]
-        kept, signs, gram = kept[staying], signs[staying], gram[staying][:, staying]
+    def _round(self, entering: Tensor, signs: Tensor, penalty: Tensor, cautious: bool) -> Tensor:
+        """The minimum over the active and entering entries with these signs, less those that cannot keep theirs."""
+        inverse = self.inverse
+        if len(entering) and not inverse.add(entering):
+            cautious = True  # the step is then long, and must end where the first entry reaches zero
+        entries = inverse.entries
+        signs = signs.masked_fill_(self.unpenalised, 0)[entries]
+        here = self.x[entries] * inverse.live
+        goal = here + inverse.solve(self.pull[entries] - penalty[entries] * signs)
+        while (crossing := (goal * signs <= 0) & (signs != 0) & inverse.live).any():
+            if cautious:
+                fractions = torch.where(crossing, (here / (here - goal)).nan_to_num(0), 2)
+                here, crossing = here.lerp(goal, fractions.min()), fractions <= fractions.min()
+            goal = inverse.remove(crossing.nonzero()[:, 0], goal)
+        return torch.zeros_like(self.x).index_add_(0, entries, goal)

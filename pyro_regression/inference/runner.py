@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from tqdm import tqdm
-
 from pyro_regression.data import Moments, Rows
 from pyro_regression.guides import Delta, Guide
-from pyro_regression.hardware import workspace
+from pyro_regression.hardware import progress_bar, workspace
 from pyro_regression.inference.identifiability import check_design, has_flat_prior, least_residual
 from pyro_regression.inference.natural import run_natural
 from pyro_regression.inference.outcome import Outcome
@@ -28,7 +26,7 @@ def train(model: Model, guide: Callable[..., Any], rows: Rows, moments: Moments,
         check_design(exact, moments, posterior=not isinstance(guide, Delta))
         return Target(exact, rows, moments, least_residual(exact, moments))
 
-    with tqdm(desc="SVI", unit=" steps", delay=1.5, leave=False, disable=not settings.progress) as bar:
+    with progress_bar(settings.progress, "SVI") as bar:
         if settings.optim is not None:
             target = None if is_large(rows) and not has_flat_prior(model) else make_target()
             return run_stochastic(model, guide, rows, target, settings, generator, bar)

@@ -1,6 +1,7 @@
 """One natural-gradient step, which for a point is a step of Newton's method."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 
 from pyro_regression.guides import Delta, Guide, MeanField, Spread
 from pyro_regression.inference.curvature import Curvature
-from pyro_regression.inference.lasso import solve_active, solve_lasso
+from pyro_regression.inference.lasso import Lasso
+from pyro_regression.inference.quadratic import Quadratic
 from pyro_regression.inference.target import Target
 from pyro_regression.numerics import invert_upper, triangular_root
 
@@ -41,7 +43,7 @@ def take_step(
     if kind is Delta and (l1 := _Penalised(target, curvature, loc, rate)).penalty.any():
         climb = l1.climb
         held = climb(slope)
-        response = l1.response(held)
+        response = l1.response()
     else:
 
         def climb(slope: Tensor) -> Tensor:
@@ -97,16 +99,16 @@ class _Penalised:
 
     def climb(self, slope: Tensor) -> Tensor:
         start = self._sheared(self.b, 1) - self.corner
-        found = solve_lasso(
-            self._dual(self.curvature.root), self.curvature.diagonal, self._dual(slope), self.penalty, start
-        )
-        return self._sheared(found + self.corner, -1)
+        self.lasso = Lasso(self.quadratic, self._dual(slope), start, self.penalty == 0)
+        return self._sheared(self.lasso.solve(self.penalty) + self.corner, -1)
 
-    def response(self, b: Tensor) -> Tensor:
-        """P⁻¹ times the cross curvature, within the entries that are free to move at `b`."""
-        curvature, active = self.curvature, (self._sheared(b, 1) != self.corner) | (self.penalty == 0)
-        found = solve_active(self._dual(curvature.root), curvature.diagonal, active, self._dual(curvature.cross.T).T)
-        return self._sheared(found, -1)
+    def response(self) -> Tensor:
+        """P⁻¹ times the cross curvature, within the entries that the last climb left free to move."""
+        return self._sheared(self.lasso.response(self._dual(self.curvature.cross.T).T), -1)
+
+    @cached_property
+    def quadratic(self) -> Quadratic:
+        return Quadratic.of(self._dual(self.curvature.root), self.curvature.diagonal)
 
     def _sheared(self, x: Tensor, sign: int) -> Tensor:
         return torch.cat([x[:1] + sign * (self.shear @ x), x[1:]])

@@ -1,7 +1,8 @@
 """The model's log density in the guides' coordinates, and its expansion under a guide."""
 
 import math
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -48,6 +49,13 @@ class Target:
         self.basis = torch.cat([self.likelihood.basis, self.intercept_row])
         self._coef_prior = model.coef_prior.distribution()
         self._intercept_prior = None if model.intercept_prior is None else model.intercept_prior.distribution()
+
+    def rescaled(self, factor: float) -> Self:
+        """The same rows, with the coefficients' priors `factor` times as wide."""
+        target, prior = copy(self), self.model.coef_prior
+        target.model = replace(self.model, coef_prior=replace(prior, scale=prior.scale * factor))
+        target._coef_prior = target.model.coef_prior.distribution()
+        return target
 
     def log_prob(self, b: Tensor, theta: Tensor) -> Tensor:
         """The log density at a batch of points. It can be differentiated once."""

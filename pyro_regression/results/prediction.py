@@ -40,6 +40,17 @@ class Predictor:
             return self.over(rows, self._expected_from_moments, width=8)
         return self.over(rows, lambda block: self.mean(block).mean(1))
 
+    def sds(self, rows: Rows) -> np.ndarray:
+        """The sd of a new response."""
+
+        def compute(block: Block) -> Tensor:
+            response = self.model.family.distribution(self.linear(block), **self._parameters(block))
+            return (
+                (response.variance.mean(1) + response.mean.var(1, correction=0)).nan_to_num(torch.inf, torch.inf).sqrt()
+            )
+
+        return self.over(rows, compute)
+
     def draws(self, rows: Rows, kind: Kind, seed: int) -> np.ndarray:
         with seeded(seed):
             return self.over(rows, self._of_kind(kind)).T

@@ -1,0 +1,136 @@
+"""Ridge and LASSO over a grid of penalties, with cross-validation."""
+
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pyro_regression.alerts import listing
+from pyro_regression.data import Data, Rows
+from pyro_regression.data.folds import make_folds
+from pyro_regression.data.inputs import Missing
+from pyro_regression.families import Family, Gaussian, as_family
+from pyro_regression.hardware import progress_bar, workspace
+from pyro_regression.inference import Settings
+from pyro_regression.inference.path import Problem, scale_of
+from pyro_regression.inference.validation import mean_deviance, problems
+from pyro_regression.pipeline import fit_rows, formula_of, place, reading
+from pyro_regression.priors import Flat, Laplace, Normal, Prior, numbers
+from pyro_regression.results import Fit
+from pyro_regression.results.path import Path
+
+if TYPE_CHECKING:
+    from pyro_regression.data.formula import Formula
+
+PRIORS: dict[str, type[Prior]] = {"laplace": Laplace, "normal": Normal}
+TIGHT, ENOUGH_TO_VALIDATE = 1e-9, 1e-4  # in posterior sds
+
+
+def fit_path(
+    X: Data,
+    y: Data = None,
+    prior: str = "laplace",
+    family: str | Family = "gaussian",
+    alphas: Data = None,
+    cv: Any = 5,
+    standardize: bool = True,
+    *,
+    fit_intercept: bool = True,
+    weights: Data = None,
+    offset: Data = None,
+    trials: Data = None,
+    groups: Data = None,
+    missing: Missing = "raise",
+    device: str | torch.device = "auto",
+    progress: bool = True,
+) -> Path:
+    """The MAP under a "laplace" (LASSO) or "normal" (Ridge) prior, for each of `alphas`.
+
+    `alpha` means what it does in scikit-learn's `Lasso` and `Ridge`. `alphas` is the penalties, or how many
+    to space evenly in the logarithm (100). `cv` is a number of folds, a scikit-learn splitter, or None.
+    """
+    if not isinstance(prior, str) or prior not in PRIORS:
+        raise ValueError(f"A path's prior is one of {listing(PRIORS)}, not {prior!r}.")
+    kind, family, alphas = PRIORS[prior], _without_parameters(as_family(family)), _checked(alphas)
+    per_row = {"weights": weights, "offset": offset, "trials": trials}
+    formula = formula_of(X, y, fit_intercept, per_row)
+    centred = fit_intercept if formula is None else formula.has_intercept
+
+    with reading(formula, X, y, missing, per_row) as rows:
+        family.check(rows)
+        if not rows.names:
+            raise ValueError("A path needs at least one column.")
+        folds = make_folds(cv, rows, groups, stratify=family.takes_labels)
+        if not all(rows.take(part).observations for fold in folds for part in fold):
+            raise ValueError("A fold has no rows of positive weight to train or to validate on; use fewer folds.")
+        placed, device = place(rows, device)
+        each = problems(placed, folds, family, kind, centred, standardize, device)
+        whole = next(each)
+        grid = _grid(whole, kind, rows, alphas) if isinstance(alphas, int) else whole.slope.new_tensor(alphas)
+
+        with progress_bar(progress, "Path", len(grid) * (1 + len(folds))) as bar:
+            sites, errors = whole.solve(_penalties(kind, grid, rows), TIGHT, bar.update), []
+            for problem, (train, test) in zip(each, folds, strict=True):
+                found = problem.solve(_penalties(kind, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.update)
+                errors.append(mean_deviance(placed.take(test).counted(), family, found).tolist())
+
+    index = pd.Index(grid.tolist(), name="alpha")
+    return Path(
+        alphas=index.to_numpy(copy=True),
+        prior_scales=scale_of(kind, _penalties(kind, grid, rows)).cpu().numpy(),
+        coefs=pd.DataFrame(sites["coef"].cpu().numpy(), index, pd.Index(rows.names, name="feature")),
+        intercepts=sites["intercept"].cpu().numpy(),
+        fold_errors=np.reshape(errors, (len(folds), len(grid))).T,
+        error_name="mean squared error" if family.least_squares else "mean deviance",
+        fit_at=partial(_fit_at, rows, formula, family, kind, centred, whole.units.cpu()),
+    )
+
+
+def _without_parameters(family: Family) -> Family:
+    if family == Gaussian():
+        return Gaussian(sigma=1.0)
+    if family.default_priors(torch.ones((), device="cpu")):
+        raise ValueError(f"A path's family is 'gaussian', 'bernoulli', 'binomial' or 'poisson', not {family}.")
+    return family
+
+
+def _checked(alphas: Data) -> int | np.ndarray:
+    if alphas is None or (isinstance(alphas, Integral) and int(alphas) > 0):
+        return int(alphas or 100)
+    values = np.unique(numbers(alphas, "alphas"))[::-1].copy()
+    if not (len(values) and (values > 0).all() and np.isfinite(values).all()):
+        raise ValueError(f"alphas must be a count, or positive and finite penalties, not {alphas!r}.")
+    return values
+
+
+def _penalties(kind: type[Prior], alphas: torch.Tensor, rows: Rows) -> torch.Tensor:
+    """scikit-learn's Lasso sets alpha against the mean loss, and its Ridge against the sum."""
+    return alphas * rows.observations if kind.kink else alphas
+
+
+def _grid(problem: Problem, kind: type[Prior], rows: Rows, count: int) -> torch.Tensor:
+    """From where every coefficient is zero, or nearly, down to where the penalty hardly matters."""
+    if kind.kink:
+        largest = float(problem.slope.abs().max()) / rows.observations or 1.0
+        smallest = largest / 1000
+    else:
+        curvature = problem.curvature[problem.curvature > 1e-20 * problem.curvature.max()].tolist() or [1.0]
+        largest, smallest = 100 * sum(curvature), min(curvature) / 10_000
+    return problem.slope.new_tensor(np.geomspace(largest, smallest, count))
+
+
+def _fit_at(
+    rows: Rows,
+    formula: "Formula | None",
+    family: Family,
+    kind: type[Prior],
+    centred: bool,
+    units: torch.Tensor,
+    alpha: float,
+) -> Fit:
+    prior = kind(scale=scale_of(kind, _penalties(kind, units.new_tensor(alpha), rows)) / units)  # type: ignore[call-arg]
+    with workspace(len(rows) * len(rows.names)):
+        return fit_rows(rows, formula, family, prior, Flat() if centred else None, centred, "delta", Settings())

@@ -1,0 +1,127 @@
+"""scikit-learn estimators around `pr.fit`."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import Tags, check_random_state
+    from sklearn.utils.multiclass import check_classification_targets, type_of_target
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "pyro_regression.sklearn needs scikit-learn 1.6 or later; install the extra 'sklearn'."
+    ) from error
+
+from pyro_regression import api
+from pyro_regression.data import Data
+from pyro_regression.families import Family, as_family
+from pyro_regression.model import InterceptPrior, PriorSpec
+
+
+class _Estimator(BaseEstimator):
+    def __init__(
+        self,
+        family: str | Family = "gaussian",
+        prior: PriorSpec = None,
+        guide: str = "auto",
+        *,
+        intercept_prior: InterceptPrior = None,
+        fit_intercept: bool = True,
+        draws: int = 4000,
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.family, self.prior, self.guide = family, prior, guide
+        self.intercept_prior, self.fit_intercept = intercept_prior, fit_intercept
+        self.draws, self.device, self.random_state = draws, device, random_state
+
+    def _fit(self, X: Data, y: np.ndarray, sample_weight: Data) -> Self:
+        options = self.get_params(deep=False)
+        state = options.pop("random_state")
+        seed = None if state is None else int(check_random_state(state).randint(2**31))
+        if hasattr(self, "feature_names_in_"):
+            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        self.fit_ = api.fit(X, y, weights=weights, seed=seed, progress=False, **options)
+        return self
+
+    def _checked(self, X: Data) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False)
+
+
+class BayesianRegressor(RegressorMixin, _Estimator):
+    """Bayesian regression, with the arguments of `pr.fit`. After `fit`, the whole `pr.Fit` is `fit_`."""
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        X, y = validate_data(self, X, y, y_numeric=True)
+        self._fit(X, y, sample_weight)
+        self.coef_, self.intercept_ = self.fit_.coef.to_numpy(copy=True), self.fit_.intercept
+        return self
+
+    def predict(self, X: Data, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and, if asked for, the sd of a new response, noise included."""
+        X = self._checked(X)
+        if not return_std:
+            return self.fit_.predict(X)
+        return self.fit_.predict(X), self.fit_.posterior("an sd").sds(self.fit_.model.new_rows(X))
+
+
+class BayesianClassifier(ClassifierMixin, _Estimator):
+    """Bayesian classification of two classes. `family` may be a `pr.families.Bernoulli` with another link."""
+
+    def __init__(
+        self,
+        family: str | Family = "bernoulli",
+        prior: PriorSpec = None,
+        guide: str = "auto",
+        *,
+        intercept_prior: InterceptPrior = None,
+        fit_intercept: bool = True,
+        draws: int = 4000,
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            family,
+            prior,
+            guide,
+            intercept_prior=intercept_prior,
+            fit_intercept=fit_intercept,
+            draws=draws,
+            device=device,
+            random_state=random_state,
+        )
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        if not as_family(self.family).takes_labels:
+            raise ValueError(f"A classifier's family must be Bernoulli, not {self.family!r}.")
+        X, y = validate_data(self, X, y)
+        check_classification_targets(y)
+        if (target := type_of_target(y, input_name="y")) != "binary":
+            raise ValueError(f"Only binary classification is supported. The type of the target is {target}.")
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError(f"y must have two classes, but has one class, {classes[0]!r}.")
+        self._fit(X, codes, sample_weight)
+        self.classes_ = classes
+        self.coef_, self.intercept_ = np.array([self.fit_.coef]), np.array([self.fit_.intercept])
+        return self
+
+    def predict_proba(self, X: Data) -> np.ndarray:
+        """Each class's probability, averaged over the posterior."""
+        X = self._checked(X)
+        second = self.fit_.predict(X)
+        return np.column_stack([1 - second, second])
+
+    def predict(self, X: Data) -> np.ndarray:
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[chosen]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
