@@ -120,6 +120,9 @@ def test_missing_rows_are_dropped_before_anything_is_learned(survey):
         ("y ~ x^2", r"I\(x\*\*2\).*poly"),
         ("y ~ z + x**2", r"I\(x\*\*2\).*poly"),
         ("y ~ np.log(x)**2", r"I\(x\*\*2\).*poly"),
+        ("y ~ x + (x-1)**2", r"I\(x\*\*2\).*poly"),
+        ("y ~ (x/z)**2", r"I\(x\*\*2\).*poly"),
+        ("y ~ factor(g)", "calls factor"),
         ("y ~ I(x^2)", r"I\(x\*\*2\).*poly"),
         ("y ~ x + (1|g)", "Group effects"),
         ("x + z", "one response"),
@@ -165,7 +168,9 @@ def test_splines_extend_past_the_training_range(survey):
     assert outside == pytest.approx(inside, abs=1e-2)
 
 
-@pytest.mark.parametrize("term", ["I(x - x.mean())", "I(x / np.max(x))", "x.rank()", "pd.qcut(x, 3)"])
+@pytest.mark.parametrize(
+    "term", ["I(x - x.mean())", "I(x / np.max(x))", "x.rank()", "x.clip(x.quantile(0.01))", "pd.qcut(x, 3)"]
+)
 def test_terms_that_look_at_other_rows_fit_but_do_not_predict(survey, term):
     fit = least_squares(f"y ~ {term}", survey)
     assert np.corrcoef(fit.predict(), survey.x)[0, 1] > 0.9
@@ -189,3 +194,43 @@ def test_three_parts_take_a_formula(survey):
     model, expected = pr.make_model(FULL, survey), pr.fit(FULL, survey, guide="delta")
     for data in [(survey,), (FULL, survey), (model.formula.matrix(survey), survey.y)]:
         np.testing.assert_allclose(pr.run_svi(model, pr.make_guide(model, "delta"), *data).coef, expected.coef)
+
+
+def test_names_that_formulaic_keeps_for_itself(survey):
+    frame = survey[["y", "x", "z", "t"]].set_axis(["y", 0, 1, "Intercept"], axis=1)
+    fit = least_squares("y ~ .", frame)
+    assert fit.coef.to_dict() == pytest.approx(
+        dict(zip(["0", "1", "Intercept"], least_squares("y ~ x + z + t", survey).coef, strict=True))
+    )
+
+
+def test_dot_leaves_out_the_response_and_the_offset(survey):
+    assert list(least_squares("center(y) ~ . + offset(log(t))", survey[["y", "x", "t"]]).coef.index) == ["x"]
+    with pytest.raises(ValueError, match="both in the formula and an argument"):
+        pr.fit("y ~ x + offset(t)", survey, offset=survey.z)
+
+
+@pytest.mark.parametrize("dtype", [bool, int])
+def test_booleans_are_zeros_and_ones(survey, dtype):
+    frame = survey.astype({"flag": dtype})
+    matrix = pr.make_model("y ~ I(flag + (x > 2)) + I(-flag) + I(~flag & (z > 2))", frame).formula.matrix(frame)
+    flag = survey.flag.astype(int)
+    np.testing.assert_array_equal(matrix.T, [flag + (survey.x > 2), -flag, (1 - flag) * (survey.z > 2)])
+
+
+@pytest.mark.parametrize("term", ["scale(np.log(x - 2))", "pd.cut(x, [2, 2.5, 3])"])
+def test_gaps_that_a_transform_makes_are_missing_values(survey, term):
+    fit = pr.fit(f"y ~ {term}", survey, missing="drop", guide="delta")
+    np.testing.assert_allclose(fit.coef, pr.fit(f"y ~ {term}", survey[survey.x > 2], guide="delta").coef)
+    with pytest.raises(ValueError, match="NaN"):
+        fit.predict({"x": 1.0})
+
+
+def test_large_identifiers_stay_apart_and_a_lone_level_is_named(survey):
+    assert len(least_squares("y ~ C(k)", survey.assign(k=10**17 + survey.index % 3)).coef) == 2
+    with pytest.warns(pr.RegressionWarning, match="'g' has only one level"):
+        pr.fit("y ~ x + g", survey.assign(g="a"))
+
+
+def test_weights_may_look_at_other_rows(survey):
+    assert least_squares("y ~ x", survey, weights="t / t.mean()").predict({"x": 1}).shape == (1,)

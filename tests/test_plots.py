@@ -49,6 +49,12 @@ def test_check_of_a_statistic(fit, ax, survey):
     assert sum(bar.get_height() for bar in ax.patches) == 1000
 
 
+def test_check_repeats_weighted_rows(ax):
+    table = {"y": [0, 1, 2, 3], "w": [40, 35, 18, 7]}
+    pr.fit("y ~ 1", table, family="poisson", weights="w", seed=0).plot_ppc(np.mean, ax=ax)
+    assert ax.lines[0].get_xdata()[0] == pytest.approx(0.92)
+
+
 def test_residuals_and_loss(fit, ax, survey):
     assert fit.plot_residuals(ax=ax) is ax
     np.testing.assert_allclose(ax.collections[0].get_offsets().T, [fit.predict(), survey.y - fit.predict()])

@@ -61,6 +61,11 @@ def test_predictive_draws_are_seeded_and_leave_torch_alone(linear):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_rows_predicted_in_separate_calls_have_independent_noise(linear):
+    fit = pr.fit(*linear, seed=0)
+    assert abs(np.corrcoef([fit.predict_draws(row)[:, 0] for row in linear[0][:2]])[0, 1]) < 0.06
+
+
 def test_prior_predictive(rng):
     X, y, _ = simulate("gaussian", rng, rows=20)
     family, prior = pr.families.Gaussian(sigma=0.5), pr.Laplace(1, 2)

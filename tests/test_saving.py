@@ -43,6 +43,7 @@ CASES = {
         f.rename(columns={"x": "é / $"}),
     ),
     "labels": lambda f: (pr.fit("g ~ x", f[f.g != "c"], family=pr.families.Bernoulli(link="probit")), f),
+    "intervals": lambda f: (pr.fit("y ~ band", f := f.assign(band=pd.cut(f.x, 3))), f),
     "dates": lambda f: (pr.fit("y ~ C(d)", f := f.assign(d=pd.to_datetime(f.flag.astype(int), unit="D"))), f),
     "wide": lambda f: (
         pr.fit(X := np.sin(np.arange(150.0) ** 2).reshape(5, 30), f.y[:5], prior=pr.Normal(scale="learn")),
@@ -152,6 +153,12 @@ def test_unsafe_formula_is_refused_when_loading(saved, tmp_path, code, place):
     with pytest.raises(ValueError, match="outside the expressions"):
         pr.load(saved)
     assert not (tmp_path / "ran.npy").exists()
+
+
+def test_text_in_a_formula_stays_text(survey, path):
+    formula = r"y ~ I(x + (g != '\x22\x27\x60') * (g != '\x60\x27\x29 + np.hypot\x28x, z\x29\x29 \x23'))"
+    pr.fit(formula, survey).save(path)
+    np.testing.assert_allclose(pr.load(path).model.formula.matrix(survey).iloc[:, 0], survey.x + 1)
 
 
 def test_damaged_foreign_and_newer_files(saved, tmp_path):

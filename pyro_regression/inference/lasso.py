@@ -19,7 +19,8 @@ class Lasso:
     def __init__(self, quadratic: Quadratic, slope: Tensor, start: Tensor, unpenalised: Tensor) -> None:
         self.quadratic, self.slope, self.start, self.unpenalised = quadratic, slope, start, unpenalised
         self.norms = quadratic.diagonal.sqrt().clamp(min=1e-100)
-        self.rounding = self.norms * (1e-14 * (slope / self.norms).abs().max())
+        # The error that rounding alone leaves in the gradient.
+        self.rounding = self.norms * (1e-14 * ((slope / self.norms).abs().max() + self.norms @ start.abs()))
         self.x, self.pull = start, slope  # the pull is the quadratic's negated gradient at x
         self.inverse = PartialInverse(quadratic).reset(self._active().nonzero()[:, 0])
 
@@ -36,7 +37,7 @@ class Lasso:
 
             pull, step = self.slope - self.quadratic.times(x - self.start), x - self.x
             gain = (step * (pull + self.pull) / 2 - penalty * (x.abs() - self.x.abs())).sum()
-            if gain > 0:
+            if gain > self.rounding @ step.abs() / 10:
                 self.x, self.pull, cautious = x, pull, False
             elif step.any() or len(entering) or expected_pull is None:
                 # A bold round can lose, and updates gather rounding. A cautious one that gains nothing is the end.

@@ -78,8 +78,8 @@ def _groups(spec: PriorSpec, table: Table) -> dict[str, tuple[Prior, list[int]]]
         prior = _checked(Normal() if spec is None else spec)
         return {"coef": (prior, everything)} if everything else {}
     known = table.groups
-    spellings = {name.replace(" ", ""): name for name in table.terms}  # a formula's spacing is not the user's
-    spec = {name if name in known else spellings.get(str(name).replace(" ", ""), name): spec[name] for name in spec}
+    spellings = {_spelling(name): name for name in known if table.terms}  # a formula is tidied when it is read
+    spec = {name if name in known else spellings.get(_spelling(name), name): spec[name] for name in spec}
     if unknown := [name for name in spec if str(name) not in known]:
         raise ValueError(
             f"prior names {listing(unknown)}, which matches no column. The valid names are {listing(known, 50)}. "
@@ -93,6 +93,10 @@ def _groups(spec: PriorSpec, table: Table) -> dict[str, tuple[Prior, list[int]]]
     if rest := [column for column in everything if column not in taken]:
         groups["other coef" if groups else "coef"] = (Normal(), rest)
     return groups
+
+
+def _spelling(name: object) -> str:
+    return str(name).replace(" ", "").replace('"', "'")
 
 
 def _checked(prior: object) -> Prior:

@@ -84,6 +84,8 @@ def _packed(item: Any, arrays: list[np.ndarray]) -> Any:
         return {"dict": [[_packed(key, arrays), _packed(value, arrays)] for key, value in item.items()]}
     if isinstance(item, list | tuple):
         return [_packed(value, arrays) for value in item]
+    if isinstance(item, pd.Interval):
+        return {"interval": _packed([item.left, item.right, item.closed], arrays)}
     if isinstance(item, datetime.date):
         return {"time" if isinstance(item, datetime.datetime) else "date": item.isoformat()}
     item = item.item() if isinstance(item, np.generic) else item
@@ -98,4 +100,6 @@ def _unpacked(item: dict[str, Any], group: Any) -> Any:
     ((tag, value),) = item.items()
     if tag == "array":
         return group[f"array{int(value)}"].values
+    if tag == "interval":
+        return pd.Interval(*value)
     return {"dict": dict, "time": pd.Timestamp, "date": datetime.date.fromisoformat}[tag](value)  # type: ignore[operator]

@@ -32,7 +32,7 @@ def compare(fits: Mapping[str, "Fit"]) -> pd.DataFrame:
     `elpd_diff` is each fit's shortfall from the best, and `diff_se` its standard error. `bad_k` counts the
     rows whose Pareto k is too high for their estimate to be trusted.
     """
-    if not isinstance(fits, Mapping) or len(fits) < 2:
+    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(hasattr(fit, "loo") for fit in fits.values()):
         raise ValueError("compare takes a dict of two or more fits by name, such as {'a': fit_a, 'b': fit_b}.")
     _require_same_rows(fits)
     with warnings.catch_warnings():

@@ -52,8 +52,11 @@ def plot_effect(fit: "Fit", x: str, by: str | None = None, prob: float = 0.9, *,
 
     if x in discrete:
         ax.set_xticks(range(len(values)), list(map(_named, values)))
-    ax.set(xlabel=literal(x), ylabel=literal(fit.model.response + " / trials" * ("trials" in per_row)))
-    add_legend(ax, None if by is None else literal(by))
+    elif (data[x] % 1 == 0).all():
+        ax.locator_params(axis="x", integer=True)
+    held = " (other variables at typical values)" * (len(data) > 1 + (by is not None))
+    ax.set(xlabel=literal(x) + held, ylabel=literal(_response_label(fit, per_row)))
+    add_legend(ax, None if by is None else literal(by) + f" (bands: {prob:.0%} for the mean)" * (not fit.is_point))
     return ax
 
 
@@ -65,10 +68,20 @@ def _variables(fit: "Fit", rows: Rows) -> tuple[dict[str, pd.Series], set[str]]:
     else:
         read = {column: coding for coding in formula.codings.values() for column in coding.expression.columns}
         frame = rows.table.frame[list(read)].iloc[slice(None) if rows.positions is None else rows.positions]
-        discrete = {name for coding in formula.codings.values() if coding.levels for name in coding.expression.columns}
-        discrete = {name for name in discrete if frame[name].nunique() <= 50}
+        discrete = {
+            name
+            for coding in formula.codings.values()
+            for name in coding.expression.columns
+            if coding.levels and frame[name].nunique() <= len(coding.levels)
+        }
     data = {str(name): column for name, column in frame.items()}
     return data, discrete | {name for name, column in data.items() if not is_numeric(column) or column.nunique() <= 2}
+
+
+def _response_label(fit: "Fit", per_row: dict[str, float]) -> str:
+    if fit.sample.labels:
+        return f"P({fit.model.response} = {fit.sample.labels[1]})"
+    return fit.model.response + " / trials" * ("trials" in per_row) + " at the median offset" * ("offset" in per_row)
 
 
 def _levels(column: pd.Series) -> list[Any]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from pyro_regression.alerts import listing
+from pyro_regression.data import Rows
 from pyro_regression.results.canvas import add_legend, axes_for, dots, literal, shown
 from pyro_regression.results.prediction import Predictor, tail_of
 
@@ -22,11 +22,14 @@ def plot_coef(fit: "Fit", names: Sequence[str] | None = None, prob: float = 0.9,
     """The coefficients, with their 50% and `prob` intervals. Of more than 40, those farthest from zero in sds."""
     tail, coef, draws = tail_of(prob), fit.coef, fit.sites["coef"]
     label = "coefficient" if fit.is_point else f"coefficient: mean, 50% and {prob:.0%} intervals"
+    if coef.empty:
+        raise ValueError("This model has no coefficients to plot; its intercept is in summary().")
     if names is not None:
         names = [names] if isinstance(names, str) else names
-        if unknown := [name for name in names if name not in coef.index]:
-            raise ValueError(f"There is no coefficient {listing(unknown)}; the names are {listing(coef.index, 50)}.")
-        chosen = coef.index.get_indexer(pd.Index(names))
+        known = {name: [at] for at, name in enumerate(coef.index)} if fit.rows is None else fit.rows.table.groups
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(f"There is no coefficient {listing(unknown)}; the names are {listing(known, 50)}.")
+        chosen = np.array([at for name in names for at in known[name]], int)
     else:
         distance = coef.abs().to_numpy() / (1 if fit.is_point else draws.std((0, 1)) + 1e-300)
         chosen = np.sort(distance.argsort()[-MOST_COEFFICIENTS:])
@@ -44,11 +47,8 @@ def plot_coef(fit: "Fit", names: Sequence[str] | None = None, prob: float = 0.9,
 
 
 def plot_ppc(fit: "Fit", statistic: Callable[[np.ndarray], float] | None = None, *, ax: "Axes | None" = None) -> "Axes":
-    """The response's distribution, or a `statistic` of it, in the data and in replicates from the posterior.
-
-    Each row counts once, whatever its weight.
-    """
-    posterior, rows = fit.posterior("replicates"), fit.training_rows().counted()
+    """The response's distribution, or a `statistic` of it, in the data and in replicates from the posterior."""
+    posterior, rows = fit.posterior("replicates"), _repeated(fit.training_rows().counted())
     count = min(len(posterior), 1000, max(20_000_000 // len(rows), 20))
     chosen = np.linspace(0, len(posterior) - 1, count).astype(int)
     few = Predictor(posterior.model, {name: values[chosen] for name, values in posterior.sites.items()})
@@ -67,6 +67,15 @@ def plot_ppc(fit: "Fit", statistic: Callable[[np.ndarray], float] | None = None,
         ax.set(xlabel=literal(f"{fit.model.response}: {name}"), ylabel="replicates")
     add_legend(ax)
     return ax
+
+
+def _repeated(rows: Rows) -> Rows:
+    """Each row as often as its weight says or, where that is not whole or is too many, in proportion to it."""
+    if "weights" not in rows.vectors:
+        return rows
+    ends = rows.vectors["weights"].numpy().cumsum()
+    count = max(min(round(ends[-1]), 200_000), len(rows))
+    return rows.take(np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))
 
 
 def _compare_distributions(ax: "Axes", y: np.ndarray, replicates: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """Apply draws of the parameters to rows, a block at a time."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,7 +53,9 @@ class Predictor:
         return self.over(rows, compute)
 
     def draws(self, rows: Rows, kind: Kind, seed: int) -> np.ndarray:
-        with seeded(seed):
+        # Other rows get other noise, or draws made in batches would be correlated.
+        ends = [rows.block(CPU, part).X.numpy().tobytes() for part in (slice(64), slice(-64, None))]
+        with seeded(seed ^ zlib.crc32(b"".join(ends))):
             return self.over(rows, self._of_kind(kind)).T
 
     def quantiles(self, rows: Rows, kind: Kind, tail: float, seed: int) -> np.ndarray:
@@ -145,7 +148,7 @@ def _quantiles(draws: Tensor, tail: float, interpolate: bool) -> Tensor:
 
 
 def tail_of(prob: float) -> float:
-    if not 0 < prob < 1:
+    if isinstance(prob, str) or not 0 < prob < 1:
         raise ValueError(f"prob must lie between 0 and 1, as 0.9 does, not {prob!r}.")
     return (1 - prob) / 2
 

@@ -45,19 +45,19 @@ class Coding:
         if not is_categorical and length:
             raise ValueError(
                 f"{label!r} was a category with the levels {listing(self.levels)}, but now arrives as the numbers "
-                f"{listing(column.unique().tolist(), 5)}. Pass the levels themselves, as text or as a category."
+                f"{listing(column.unique().tolist(), 5)}. Pass the levels themselves; numeric ones as a category."
             )
         return C(self._coded(label, column), asked.contrasts if asked else None)
 
     def _coded(self, label: str, column: pd.Series) -> pd.Series:
         assert self.levels is not None
-        codes, found = pd.factorize(column, use_na_sentinel=False)
+        codes, found = pd.factorize(column)
         known = {level: code for code, level in enumerate(self.levels)}
         if unseen := [_tidy(level) for level in found if level not in known]:
             raise ValueError(
                 f"{label!r} has the level {listing(unseen)}, but the fit knows only {listing(self.levels)}."
             )
-        recoded = np.array([known[level] for level in found], np.int16)
+        recoded = np.array([known[level] for level in found] + [-1], np.int16)
         return pd.Series(pd.Categorical.from_codes(recoded[codes], pd.Index(self.levels, dtype="object")))
 
 
@@ -69,7 +69,7 @@ def _levels(label: str, column: pd.Series, asked: Categories | None) -> list[Any
         )
     if asked is not None and asked.levels is not None:
         return list(map(_tidy, asked.levels))
-    levels = list(map(_tidy, pd.Categorical(column.unique()).remove_unused_categories().categories))
+    levels = list(map(_tidy, pd.Categorical(column.dropna().unique()).remove_unused_categories().categories))
     if len(levels) > MOST_LEVELS or (asked is None and len(levels) > 20 and _are_mostly_numbers(levels)):
         raise ValueError(
             f"{label!r} would become a column for each of its {len(levels):,} levels, such as {listing(levels, 3)}. "

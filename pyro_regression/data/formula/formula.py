@@ -1,5 +1,6 @@
 """A formula that has seen its training rows, and builds the same columns from any others."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,10 +11,11 @@ import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
+from pyro_regression.alerts import listing, warn
 from pyro_regression.data.formula.coding import Coding
 from pyro_regression.data.formula.expression import Expression, without_c
 from pyro_regression.data.formula.frames import Columns, as_frame, incomplete_rows, read_columns
-from pyro_regression.data.formula.syntax import alias, factor_of, parse
+from pyro_regression.data.formula.syntax import factor_of, parse
 from pyro_regression.data.inputs import Data, Missing, as_series, read_new_rows, read_rows, require_one_index
 from pyro_regression.data.rows import Rows
 from pyro_regression.data.tables import as_table
@@ -33,14 +35,13 @@ class Formula:
         """`per_row` holds those of the weights, offset and trials that are a column's name or an expression."""
         self.text, self.sources = text, dict(per_row)
         self.per_row = {name: _expression(source, columns, scope) for name, source in per_row.items()}
-        spoken_for = {column for expression in self.per_row.values() for column in expression.columns}
-        parsed = parse(text, [column for column in columns if column not in spoken_for])
+        parsed = parse(text, columns)
         if parsed.offset is not None:
-            if "offset" in per_row:
-                raise ValueError("The offset is both in the formula and an argument; drop one of the two.")
             self.per_row["offset"] = Expression.of(parsed.offset, columns, scope)
+        self.response, self.holds_offset = Expression.of(parsed.response, columns, scope), parsed.offset is not None
+        spoken_for = {column for each in (self.response, *self.per_row.values()) for column in each.columns}
+        parsed = parse(text, [column for column in columns if column not in spoken_for])  # now a dot is known
         self.has_intercept = parsed.has_intercept and fit_intercept
-        self.response = Expression.of(parsed.response, columns, scope)
         self.terms = [tuple(factor.label for factor in term) for term in parsed.terms]
         factors = dict.fromkeys(factor for term in parsed.terms for factor in term)
         self.codings = {factor.label: Coding(Expression.of(factor, columns, scope)) for factor in factors}
@@ -57,6 +58,8 @@ class Formula:
         return [self.response, *self.per_row.values(), *(coding.expression for coding in self.codings.values())]
 
     def training_rows(self, data: Data, missing: Missing, **per_row: Data) -> Rows:
+        if self.holds_offset and per_row.get("offset") is not None:
+            raise ValueError("The offset is both in the formula and an argument; drop one of the two.")
         frame = as_frame(data)
         expressions, given = self._per_row(frame, per_row)
         columns = self._columns(frame, expressions | {"y": self.response})
@@ -67,7 +70,7 @@ class Formula:
             self.require_row_wise()
         # A transform can make NaN of its own. Levels and knots must then be learned again, from the rows left.
         incomplete = incomplete_rows(columns | given, missing == "drop")
-        while True:
+        for may_drop in (missing == "drop", False):
             if incomplete is not None:
                 kept, columns, given = kept[~incomplete], _take(columns, ~incomplete), _take(given, ~incomplete)
             if not len(kept):
@@ -76,10 +79,10 @@ class Formula:
                 self._forget()
             matrix, terms = self._matrix(columns, len(kept))
             vectors = given | _evaluate(expressions | {"y": self.response}, columns, len(kept))
-            if (incomplete := incomplete_rows(dict(matrix.items()) | vectors, missing == "drop")) is None:
+            if (incomplete := incomplete_rows(dict(matrix.items()) | vectors, may_drop)) is None:
                 break
         if is_new:
-            self.not_row_wise = [each.factor.label for each in self.expressions[1:] if not each.is_row_wise(columns)]
+            self._review(columns)
         table = replace(as_table(matrix), terms=terms, frame=pd.DataFrame(columns, copy=False), origins=kept)
         rows = read_rows(table, vectors.pop("y"), missing, **vectors)
         return replace(_indexed(rows, frame, kept), dropped=len(frame) - len(kept))
@@ -106,6 +109,12 @@ class Formula:
                 "Use center(), scale() or poly(), which remember the training rows, or compute it as a column."
             )
 
+    def _review(self, columns: Columns) -> None:
+        predicting = [each for each in self.expressions if each not in (self.response, self.per_row.get("weights"))]
+        self.not_row_wise = [each.factor.label for each in predicting if not each.is_row_wise(columns)]
+        if single := [label for label, coding in self.codings.items() if len(coding.levels or ()) == 1]:
+            warn(f"{listing(single)} has only one level in these rows, so it explains nothing.")
+
     def _forget(self) -> None:
         for expression in self.expressions:
             expression.states.clear()
@@ -129,8 +138,11 @@ class Formula:
 
     def _matrix(self, columns: Columns, length: int) -> tuple[pd.DataFrame, dict[str, list[int]]]:
         """The design, and the columns of each term."""
-        values = {label: coding(columns, length) for label, coding in self.codings.items()}
-        terms = [Term([Factor(label, eval_method="lookup") for label in term]) for term in self.terms]
+        # formulaic is given neutral names, since it would take a column called 1 or Intercept for its own.
+        labels = list(self.codings)
+        names = {label: f"\0{number}\0" for number, label in enumerate(labels)}
+        values = {names[label]: coding(columns, length) for label, coding in self.codings.items()}
+        terms = [Term([Factor(names[label], eval_method="lookup") for label in term]) for term in self.terms]
         ones = [Term([Factor("1", eval_method="literal")])] * self.has_intercept
         formula = formulaic.Formula(ones + terms, _ordering="none")
         try:
@@ -140,14 +152,22 @@ class Formula:
         matrix = built.__wrapped__.iloc[:, len(ones) :]
         widths = [len(part.columns) for part in built.model_spec.structure[len(ones) :]]
         ranges = np.split(np.arange(matrix.shape[1]), np.cumsum(widths))
-        return matrix, {":".join(term): at.tolist() for term, at in zip(self.terms, ranges, strict=False)}
+        groups = {":".join(term): at.tolist() for term, at in zip(self.terms, ranges, strict=False)}
+        matrix.columns = [re.sub(r"\0(\d+)\0", lambda match: labels[int(match[1])], name) for name in matrix.columns]
+        for label, coding in self.codings.items():  # a missing level would otherwise pass for the baseline
+            if coding.levels is not None and (gaps := values[names[label]].isna().to_numpy()).any():
+                matrix = matrix.astype(float)
+                matrix.iloc[gaps, [at for term in self.terms if label in term for at in groups[":".join(term)]]] = (
+                    np.nan
+                )
+        return matrix, groups
 
     def __repr__(self) -> str:
         return self.text
 
 
 def _expression(source: str, columns: Collection[str], scope: Mapping[str, Any]) -> Expression:
-    return Expression.of(factor_of(alias(source) if source in columns else source), columns, scope)
+    return Expression.of(factor_of(source, columns), columns, scope)
 
 
 def _evaluate(expressions: Mapping[str, Expression], columns: Columns, length: int) -> Columns:

@@ -38,8 +38,14 @@ def _plain(column: pd.Series) -> pd.Series:
     if not is_numeric(column):
         return column.reset_index(drop=True)
     if pd.api.types.infer_dtype(column) == "boolean" and not column.hasnans:
-        return pd.Series(column.to_numpy(bool), copy=False)
-    return pd.Series(column.to_numpy(float, na_value=np.nan), copy=False)
+        values = column.to_numpy(bool)
+    elif column.dtype.kind in "iu" and not column.hasnans and len(column) and column.abs().max() > 2**53:
+        values = column.to_numpy()  # identifiers, which floats would merge
+    else:
+        values = column.to_numpy(float, na_value=np.nan)
+    values = values.view()
+    values.flags.writeable = False  # it may be the user's own memory, and np.log(x, y) would write to y
+    return pd.Series(values, copy=False)
 
 
 def incomplete_rows(columns: Mapping[Any, Any], drop: bool) -> np.ndarray | None:

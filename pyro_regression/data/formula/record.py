@@ -4,11 +4,11 @@ from typing import Any
 
 from pyro_regression.data.formula.formula import Formula
 from pyro_regression.data.formula.safety import require_safe
-from pyro_regression.data.formula.syntax import alias, factor_of, python_code
+from pyro_regression.data.formula.syntax import factor_of, python_code
 
 
 def formula_record(formula: Formula) -> dict[str, Any]:
-    _require_safe(formula.text, formula.sources, formula.columns)
+    _require_safe(formula)
     formula.require_row_wise()
     if borrowed := [name for expression in formula.expressions for name in expression.borrowed]:
         raise ValueError(
@@ -27,8 +27,12 @@ def formula_record(formula: Formula) -> dict[str, Any]:
 
 
 def formula_from(record: dict[str, Any]) -> Formula:
-    _require_safe(record["text"], record["per_row"], record["columns"])
+    for code in python_code(record["text"]):  # before formulaic's parser sees it
+        require_safe(code)
+    for source in record["per_row"].values():
+        require_safe(factor_of(source, record["columns"]).code)
     formula = Formula(record["text"], record["columns"], record["per_row"], record["has_intercept"], scope={})
+    _require_safe(formula)
     for expression in formula.expressions:
         expression.states = record["states"].get(expression.factor.label, {})
     for label, coding in formula.codings.items():
@@ -37,8 +41,7 @@ def formula_from(record: dict[str, Any]) -> Formula:
     return formula
 
 
-def _require_safe(text: str, per_row: dict[str, str], columns: list[str]) -> None:
-    for code in python_code(text):
-        require_safe(code)
-    for source in per_row.values():
-        require_safe(factor_of(alias(source) if source in columns else source).code)
+def _require_safe(formula: Formula) -> None:
+    """Of the very code that would be compiled."""
+    for expression in formula.expressions:
+        require_safe(expression.factor.code)

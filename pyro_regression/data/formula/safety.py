@@ -2,7 +2,7 @@
 
 import ast
 
-from pyro_regression.data.formula.expression import syntax_tree
+from pyro_regression.data.formula.syntax import syntax_tree
 
 _NUMPY = (
     "abs arccos arcsin arcsinh arctan arctanh cbrt ceil clip cos cosh exp exp2 expm1 floor log log10 log1p log2 "
@@ -14,6 +14,10 @@ _PLAIN = (
     "Treatment Sum Helmert Diff Poly"
 )
 SAFE_NAMES = {*_PLAIN.split(), *(f"np.{x}" for x in _NUMPY.split()), *(f"contr.{x}" for x in _CONTRASTS.split())}
+
+
+def is_safe(code: str) -> bool:
+    return _first_unsafe(syntax_tree(code).body) is None
 
 
 def require_safe(code: str) -> None:

@@ -1,8 +1,9 @@
 """From a formula's text to its terms, with an error for whatever would silently mean something else."""
 
+import ast
 import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 import formulaic
@@ -12,7 +13,8 @@ from formulaic.parser.types import Token
 
 POWER_ADVICE = "For a power write I(x**2), and for a polynomial poly(x, 2)."
 
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`([^`]*)`""")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ALIAS = re.compile(r"_column_((?:[0-9a-f]{2})*)_")
 
 
@@ -39,9 +41,20 @@ def column_of(identifier: str) -> str:
     return bytes.fromhex(match[1]).decode() if match else identifier
 
 
-def factor_of(text: str) -> Factor:
-    code = _unquoted(text)
+def factor_of(source: str, columns: Container[str]) -> Factor:
+    """From a column's name, or an expression."""
+    return _labelled(alias(source) if source in columns else _unquoted(source))
+
+
+def _labelled(code: str) -> Factor:
     return Factor(code, column_of(code) if code.isidentifier() else _ALIAS.sub(lambda m: f"`{column_of(m[0])}`", code))
+
+
+def syntax_tree(code: str) -> ast.Expression:
+    try:
+        return ast.parse(code.strip(), mode="eval")
+    except SyntaxError as error:
+        raise ValueError(f"Cannot read {code!r}: {error.msg}. Put an unusual column name in `backticks`.") from error
 
 
 def python_code(text: str) -> Iterator[str]:
@@ -56,7 +69,7 @@ def parse(text: str, columns: Iterable[str]) -> Terms:
         context = {"__formulaic_variables_available__": [alias(column) for column in columns]}
         parsed = formulaic.Formula(_unquoted(text), _context=context)
     except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"Cannot read the formula {text!r}: {error}") from error
+        raise ValueError(f"Cannot read the formula {text!r}: {_COLOUR.sub('', str(error))}") from error
     left = list(getattr(parsed, "lhs", []))
     if len(left) != 1 or len(left[0].factors) != 1:
         raise ValueError(f"A formula needs one response to the left of ~, as in 'y ~ x', but this is {text!r}.")
@@ -73,13 +86,13 @@ def parse(text: str, columns: Iterable[str]) -> Terms:
         else:
             terms.append(tuple(map(_as_factor, term.factors)))
     return Terms(
-        _as_factor(left[0].factors[0]), terms, has_intercept, factor_of(" + ".join(offsets)) if offsets else None
+        _as_factor(left[0].factors[0]), terms, has_intercept, _labelled(" + ".join(offsets)) if offsets else None
     )
 
 
 def _as_factor(factor: formulaic.parser.types.Factor) -> Factor:
     is_name = factor.eval_method.value == "lookup" and not _ALIAS.fullmatch(factor.expr)
-    return factor_of(alias(factor.expr) if is_name else factor.expr)  # a bare name may hold a dot or an accent
+    return _labelled(alias(factor.expr) if is_name else factor.expr)  # a bare name may hold a dot or an accent
 
 
 def _unquoted(text: str) -> str:
@@ -90,15 +103,28 @@ def _tokens(text: str) -> list[Token]:
     try:
         return list(tokenize(_unquoted(text)))
     except FormulaicError as error:
-        raise ValueError(f"Cannot read the formula {text!r}: {error}") from error
+        raise ValueError(f"Cannot read the formula {text!r}: {_COLOUR.sub('', str(error))}") from error
 
 
 def _refuse_traps(text: str, tokens: list[Token]) -> None:
-    words = [token.token for token in tokens]
     for at, token in enumerate(tokens):
-        if token.kind is Token.Kind.OPERATOR and "|" in token.token:
-            raise ValueError(f"Group effects such as (1|g) are not supported, but {text!r} has a |. Use C(g).")
-        # (a + b)**2 means all pairs, but a lone term to a power is just that term.
-        is_power = token.kind is Token.Kind.OPERATOR and token.token.startswith(("**", "^"))
-        if is_power and (words[at - 1] != ")" or (words[at - 3] == "(" and words[at - 2] != ".")):
+        if token.kind is not Token.Kind.OPERATOR:
+            continue
+        if "|" in token.token:
+            raise ValueError(
+                f"A formula cannot have a |, but {text!r} does. Group effects are not supported, so use C(g); "
+                "weights and trials are arguments."
+            )
+        if token.token.startswith(("**", "^")) and not _ends_in_a_sum(tokens[:at]):
             raise ValueError(f"In the formula {text!r}, {token.token} does not raise to a power. {POWER_ADVICE}")
+
+
+def _ends_in_a_sum(tokens: list[Token]) -> bool:
+    """Of terms, in brackets: (a + b)**2 means all pairs, but anything else to a power is only itself."""
+    depth, group = 0, []
+    for token in reversed(tokens):
+        group.append(token)
+        if not (depth := depth + (token.token == ")") - (token.token == "(")):
+            break
+    has_number = any(token.kind is Token.Kind.VALUE for token in group)
+    return not has_number and any(token.token in ("+", "*", ".") for token in group)
