@@ -9,12 +9,13 @@ import torch
 from pyro_regression.alerts import listing
 from pyro_regression.data import Data, Moments
 from pyro_regression.data.inputs import Missing
+from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide
-from pyro_regression.hardware import choose_device, choose_dtype
+from pyro_regression.hardware import CPU, choose_device, choose_dtype
 from pyro_regression.inference import Settings
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
-from pyro_regression.pipeline import fit_rows, formula_of, place, reading, run
+from pyro_regression.pipeline import Inputs, fit_rows, on_every_rank, place, run, shared, working_on
 from pyro_regression.results import Fit
 
 
@@ -36,6 +37,7 @@ def fit(
     device: str | torch.device = "auto",
     dtype: Any = torch.float64,
     progress: bool = True,
+    distributed: bool = False,
 ) -> Fit:
     """Regress `y` on the columns of `X`, or fit a formula as in `fit("y ~ x", frame)`, and return the posterior.
 
@@ -43,16 +45,18 @@ def fit(
     is trained, checked, and corrected where it is not the posterior. "delta" gives the MAP, and "normal"
     and "multivariate_normal" give that guide's own answer.
     """
-    if not isinstance(guide, str) or guide not in ("auto", *GUIDES):
-        raise ValueError(f"There is no guide {guide!r}; choose from {listing(['auto', *GUIDES])}.")
-    family, dtype = as_family(family), choose_dtype(dtype)
-    settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
-    per_row = {"weights": weights, "offset": offset, "trials": trials}
-    formula = formula_of(X, y, fit_intercept, per_row)
-    with reading(formula, X, y, missing, per_row) as rows:
-        family.check(rows)
-        settings.check_size(rows)
-        kind = "multivariate_normal" if guide == "auto" else guide
+    inputs = Inputs(X, y, {"weights": weights, "offset": offset, "trials": trials}, missing)
+    with on_every_rank(distributed):
+        if not isinstance(guide, str) or guide not in ("auto", *GUIDES):
+            raise ValueError(f"There is no guide {guide!r}; choose from {listing(['auto', *GUIDES])}.")
+        family, dtype, formula = as_family(family), choose_dtype(dtype), inputs.formula(fit_intercept)
+        settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
+        choose_device(device, CPU, 0)
+        own = inputs.source(formula, family, may_be_empty=distributed)
+    rows, settings = shared(own, distributed, settings, family, prior, intercept_prior, fit_intercept, guide, dtype)
+    settings.check_size(rows)
+    kind = "multivariate_normal" if guide == "auto" else guide
+    with working_on(rows):
         return fit_rows(rows, formula, family, prior, intercept_prior, fit_intercept, kind, settings, device, dtype)
 
 
@@ -69,16 +73,19 @@ def make_model(
     trials: Data = None,
     missing: Missing = "raise",
     dtype: Any = torch.float64,
+    distributed: bool = False,
 ) -> Model:
     """A plain Pyro model, `model(X, y=None, *, weights=None, offset=None, trials=None)`.
 
     The data set its shapes and the scales of its default priors, and are not kept. It lives on X's device.
     """
-    family, dtype = as_family(family), choose_dtype(dtype)
-    per_row = {"weights": weights, "offset": offset, "trials": trials}
-    formula = formula_of(X, y, fit_intercept, per_row)
-    with reading(formula, X, y, missing, per_row) as rows:
-        family.check(rows)
+    inputs = Inputs(X, y, {"weights": weights, "offset": offset, "trials": trials}, missing)
+    with on_every_rank(distributed):
+        family, dtype, formula = as_family(family), choose_dtype(dtype), inputs.formula(fit_intercept)
+        own = inputs.source(formula, family, may_be_empty=distributed)
+    rows, settings = shared(own, distributed, Settings(), family, prior, intercept_prior, fit_intercept, dtype)
+    settings.check_size(rows)
+    with working_on(rows):
         moments = Moments.of(rows, rows.table.device)
         return build_model(rows, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
 
@@ -101,6 +108,7 @@ def run_svi(
     seed: int | None = None,
     device: str | torch.device = "auto",
     progress: bool = True,
+    distributed: bool = False,
 ) -> Fit:
     """Train `guide` in place, and return the fit.
 
@@ -108,21 +116,23 @@ def run_svi(
     `correct`, a guide that is not the posterior is then corrected by HMC. With `optim`, it runs
     `num_steps` of Pyro's own stochastic SVI on minibatches of `batch_size`, and any Pyro guide will do.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
-    settings = Settings(correct, draws, seed, progress, optim, num_steps, batch_size)
-    if not isinstance(guide, Guide):  # it is tied to the model where that is
-        if device != "auto" and choose_device(device, model.device, 0) != model.device:
+    inputs = Inputs(X, y, {"weights": weights, "offset": offset, "trials": trials}, missing)
+    with on_every_rank(distributed):
+        if not isinstance(model, Model):
+            raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
+        settings = Settings(correct, draws, seed, progress, optim, num_steps, batch_size)
+        wanted = choose_device(device, model.device, 0)
+        if not isinstance(guide, Guide) and wanted != (device := model.device):
             raise ValueError(
-                f"Your own guide trains where its model is, on {model.device}; make the model from X on {device}."
+                f"Your own guide trains on its model's device, {device}; make the model from X on {wanted}."
             )
-        device = model.device
-    formula = model.formula if isinstance(X, str) or y is None else None
-    if isinstance(X, str) and (formula is None or formula.text != X):
-        raise ValueError(f"The model was not made from the formula {X!r}; call pr.make_model with it first.")
-    with reading(formula, X, y, missing, {"weights": weights, "offset": offset, "trials": trials}) as rows:
-        model.family.check(rows)
-        model.check(rows)
-        settings.check_size(rows)
+        formula = model.formula if isinstance(X, str) or (y is None and not is_stream(X)) else None
+        if isinstance(X, str) and (formula is None or formula.text != X):
+            raise ValueError(f"The model was not made from the formula {X!r}; call pr.make_model with it first.")
+        own = inputs.source(formula, model.family, may_be_empty=distributed)
+    rows, settings = shared(own, distributed, settings, model, type(guide))
+    model.check(rows)
+    settings.check_size(rows)
+    with working_on(rows):
         placed, device = place(rows.distinct(), device)
-        return run(model, guide, rows, placed, Moments.of(placed, device), settings)
+        return run(model, guide, rows, placed, Moments.of(placed, device, model.dtype), settings)

@@ -75,11 +75,13 @@ def weighted_gram(X: Tensor, weights: Tensor | None = None) -> Tensor:
     (height, width), weighted = X.shape, X if weights is None else weights[:, None] * X
     if height < max(32 * width, 1024):
         return X.T @ weighted
-    slabs = math.gcd(height, 8)
+    slabs = math.gcd(height, 8 if height < 2**16 else 256)
     left, right = X.unflatten(0, (slabs, -1)).mT, weighted.unflatten(0, (slabs, -1))
-    upper, strip = X.new_zeros(width, width), 4 * math.ceil(max(width / 4, 16) / 4)
+    upper, strip = X.new_zeros(width, width, dtype=torch.float64), 4 * math.ceil(max(width / 4, 16) / 4)
     for start in range(0, width, strip):
-        upper[start : start + strip, start:] = (left[:, start : start + strip] @ right[:, :, start:]).sum(0)
+        upper[start : start + strip, start:] = (left[:, start : start + strip] @ right[:, :, start:]).sum(
+            0, dtype=upper.dtype
+        )
     return upper.triu() + upper.triu(1).T
 
 
@@ -109,31 +111,29 @@ def psd_root(gram: Tensor) -> Tensor:
     return values.clamp(min=0).sqrt()[:, None] * vectors.T * norms
 
 
-def preconditioner(gram: Tensor) -> tuple[Tensor, Tensor] | None:
-    """A change of basis that makes the columns behind `gram` nearly orthonormal, and its inverse.
+def worst_inflation(gram: Tensor) -> float:
+    """The largest variance inflation factor of the columns behind `gram`, by which it multiplies rounding errors."""
+    root, failed = torch.linalg.cholesky_ex(_unit_diagonal(gram)[0], upper=True)
+    return math.inf if failed else float(invert_upper(root).square().sum(1).max())
 
-    A Gram matrix loses twice the digits that its columns' conditioning costs. Where that leaves ten
-    or more, no change is needed and the answer is None.
+
+def preconditioner(gram: Tensor) -> tuple[Tensor, Tensor, int] | None:
+    """A basis in which the columns behind `gram` are nearly orthonormal, its inverse, and how many of its
+    first directions are weak. None, if the Gram matrix keeps ten digits as it is.
     """
-    scaled, norms = _unit_diagonal(gram)
-    root, failed = torch.linalg.cholesky_ex(scaled, upper=True)
-    if not failed and invert_upper(root).square().sum(1).max() < 1e5:
+    if worst_inflation(gram) < 1e5:
         return None
+    scaled, norms = _unit_diagonal(gram)
     values, vectors = torch.linalg.eigh(scaled)
     lengths = values.clamp(min=1e-14).sqrt()
-    return vectors / lengths / norms[:, None], lengths[:, None] * vectors.T * norms
+    return vectors / lengths / norms[:, None], lengths[:, None] * vectors.T * norms, int((values < 1e-3).sum())
 
 
 @cache
-def _hermite(order: int) -> np.ndarray:
-    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
-    return np.stack([nodes, weights / weights.sum()])
-
-
-def normal_quadrature(order: int, like: Tensor) -> tuple[Tensor, Tensor]:
+def normal_quadrature(order: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Gauss–Hermite nodes and weights for an expectation under the standard Normal."""
-    nodes, weights = like.new_tensor(_hermite(order))
-    return nodes, weights
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    return torch.from_numpy(nodes).to(device), torch.from_numpy(weights / weights.sum()).to(device)
 
 
 def quadrature_order(width: float) -> int:
@@ -143,6 +143,6 @@ def quadrature_order(width: float) -> int:
 
 def normal_expectation(f: Callable[[Tensor], Tensor], mean: Tensor, variance: Tensor, order: int) -> Tensor:
     """E f(x) for x ~ Normal(mean, variance), element by element."""
-    nodes, weights = normal_quadrature(order, mean)
+    nodes, weights = normal_quadrature(order, mean.device)
     points = mean + variance.sqrt() * nodes.reshape(-1, *[1] * mean.ndim)
     return torch.tensordot(weights, f(points), dims=1)

@@ -13,11 +13,11 @@ from pyro_regression.data import Data, Rows
 from pyro_regression.data.folds import make_folds
 from pyro_regression.data.inputs import Missing
 from pyro_regression.families import Family, Gaussian, as_family
-from pyro_regression.hardware import progress_bar, workspace
+from pyro_regression.hardware import progress_bar
 from pyro_regression.inference import Settings
 from pyro_regression.inference.path import Problem, scale_of
 from pyro_regression.inference.validation import mean_deviance, problems
-from pyro_regression.pipeline import fit_rows, formula_of, place, reading
+from pyro_regression.pipeline import Inputs, fit_rows, place, working_on
 from pyro_regression.priors import Flat, Laplace, Normal, Prior, numbers
 from pyro_regression.results import Fit
 from pyro_regression.results.path import Path
@@ -55,12 +55,13 @@ def fit_path(
     if not isinstance(prior, str) or prior not in PRIORS:
         raise ValueError(f"A path's prior is one of {listing(PRIORS)}, not {prior!r}.")
     kind, family, alphas = PRIORS[prior], _without_parameters(as_family(family)), _checked(alphas)
-    per_row = {"weights": weights, "offset": offset, "trials": trials}
-    formula = formula_of(X, y, fit_intercept, per_row)
+    inputs = Inputs(X, y, {"weights": weights, "offset": offset, "trials": trials}, missing)
+    formula = inputs.formula(fit_intercept)
     centred = fit_intercept if formula is None else formula.has_intercept
 
-    with reading(formula, X, y, missing, per_row) as rows:
-        family.check(rows)
+    rows = inputs.rows(formula, family)
+    Settings().check_size(rows)
+    with working_on(rows):
         if not rows.names:
             raise ValueError("A path needs at least one column.")
         folds = make_folds(cv, rows, groups, stratify=family.takes_labels)
@@ -132,5 +133,5 @@ def _fit_at(
     alpha: float,
 ) -> Fit:
     prior = kind(scale=scale_of(kind, _penalties(kind, units.new_tensor(alpha), rows)) / units)  # type: ignore[call-arg]
-    with workspace(len(rows) * len(rows.names)):
+    with working_on(rows):
         return fit_rows(rows, formula, family, prior, Flat() if centred else None, centred, "delta", Settings())

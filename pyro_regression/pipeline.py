@@ -1,19 +1,23 @@
 """The steps that every public call shares: read the data, place them, and run."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 
 from pyro_regression.alerts import caller_scope
-from pyro_regression.data import Data, Moments, Rows, read_rows
+from pyro_regression.data import Data, Moments, Rows, Source, read_rows
 from pyro_regression.data.inputs import Missing
+from pyro_regression.data.shards import Shard, join_group, together
+from pyro_regression.data.source import NoRows
+from pyro_regression.data.streams import Stream, is_stream
 from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family
 from pyro_regression.guides import make_guide
-from pyro_regression.hardware import CPU, choose_device, has_room, workspace
+from pyro_regression.hardware import CPU, THREADED_NUMBERS, choose_device, workspace
 from pyro_regression.inference import Settings, train
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
 from pyro_regression.results import Fit, Sample
@@ -21,36 +25,83 @@ from pyro_regression.results import Fit, Sample
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
 
-
-def formula_of(X: Data, y: Data, fit_intercept: bool, per_row: dict[str, Data]) -> "Formula | None":
-    if not isinstance(X, str):
-        return None
-    from pyro_regression.data.formula import Formula  # formulaic is slow to import
-
-    return Formula.of(X, y, fit_intercept, caller_scope(), **per_row)
+SomeSource = TypeVar("SomeSource", bound=Source)
 
 
-@contextmanager
-def reading(formula: "Formula | None", X: Data, y: Data, missing: Missing, per_row: dict[str, Data]) -> Iterator[Rows]:
-    """The checked rows, under the settings of torch that work on them needs."""
-    with workspace(0):
-        if formula is None:
-            rows = read_rows(as_table(X), y, missing, **per_row)
-        else:
-            rows = formula.training_rows(y if isinstance(X, str) else X, missing, **per_row)
-        with workspace(len(rows) * len(rows.names)):
-            yield rows
+@dataclass(frozen=True)
+class Inputs:
+    """The data arguments of a public call, as the user gave them."""
+
+    X: Data
+    y: Data
+    per_row: dict[str, Data]  # the weights, offset and trials
+    missing: Missing
+
+    def formula(self, fit_intercept: bool) -> "Formula | None":
+        if not isinstance(self.X, str):
+            return None
+        from pyro_regression.data.formula import Formula  # formulaic is slow to import
+
+        return Formula.of(self.X, self.y, fit_intercept, caller_scope(), **self.per_row)
+
+    def rows(self, formula: "Formula | None", family: Family) -> Rows:
+        with workspace(0):
+            if formula is None:
+                rows = read_rows(as_table(self.X), self.y, self.missing, **self.per_row)
+            else:
+                rows = formula.training_rows(
+                    self.y if isinstance(self.X, str) else self.X, self.missing, **self.per_row
+                )
+            family.check(rows)
+        return rows
+
+    def source(self, formula: "Formula | None", family: Family, may_be_empty: bool) -> Source | None:
+        """Rows in memory, or a stream. A rank's share may be empty, and is then None."""
+        if may_be_empty and formula is not None:
+            raise ValueError("A formula's levels and knots need all the rows in one place; give each rank a matrix.")
+        try:
+            if formula is not None or not is_stream(self.X):
+                return self.rows(formula, family)
+            if self.y is not None or any(values is not None for values in self.per_row.values()):
+                raise TypeError("With a source of blocks, y, weights, offset and trials go in each block.")
+            with workspace(THREADED_NUMBERS):
+                return Stream(self.X, self.missing, family.check)
+        except NoRows:
+            if may_be_empty:
+                return None
+            raise
 
 
-def place(rows: Rows, device: str | torch.device) -> tuple[Rows, torch.device]:
+def on_every_rank(distributed: bool) -> AbstractContextManager[None]:
+    """Around the checks of a call's arguments, so that one rank's error is every rank's."""
+    if not distributed:
+        return nullcontext()
+    join_group()
+    return together()
+
+
+def shared(own: Source | None, distributed: bool, settings: Settings, *options: object) -> tuple[Source, Settings]:
+    """All the ranks' rows, and settings with one seed and one progress bar."""
+    if distributed:
+        own = Shard(own, repr([replace(settings, seed=None, progress=False), *options]))
+        seed = own.agreed(settings.generator(CPU).initial_seed())
+        settings = replace(settings, seed=seed, progress=settings.progress and not torch.distributed.get_rank())
+    assert own is not None
+    return own, settings
+
+
+def working_on(rows: Source) -> AbstractContextManager[None]:
+    return workspace(len(rows) * len(rows.names))
+
+
+def place(rows: SomeSource, device: str | torch.device) -> tuple[SomeSource, torch.device]:
     """The rows as the runner should read them, and its device."""
-    numbers = len(rows) * len(rows.names)
-    device = choose_device(device, rows.table.device, numbers)
-    return rows.resident(device) if has_room(device, numbers) else rows, device
+    device = choose_device(device, rows.table.device, len(rows) * len(rows.names))
+    return rows.resident(device), device
 
 
 def fit_rows(
-    rows: Rows,
+    rows: Source,
     formula: "Formula | None",
     family: Family,
     prior: PriorSpec,
@@ -63,14 +114,26 @@ def fit_rows(
 ) -> Fit:
     distinct = rows.distinct()
     placed, device = place(distinct, device)
-    moments = Moments.of(placed, device)
+    moments = Moments.of(placed, device, dtype)
     model = build_model(distinct, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
     return run(model, make_guide(model, guide), rows, placed, moments, settings)
 
 
-def run(model: Model, guide: Callable[..., Any], rows: Rows, placed: Rows, moments: Moments, settings: Settings) -> Fit:
+def run(
+    model: Model, guide: Callable[..., Any], rows: Source, placed: Source, moments: Moments, settings: Settings
+) -> Fit:
     draws, estimates, losses, diagnostics = train(model, guide, placed, moments, settings)
     sites, means = ({name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates))
     sample = Sample(len(rows), rows.dropped, rows.labels)
     seed = settings.generator(CPU).initial_seed() ^ 2  # not the stream that made the posterior's draws
-    return Fit(model, guide, np.array(losses), diagnostics, sites, means, sample, seed, rows)
+    return Fit(
+        model,
+        guide,
+        np.array(losses),
+        diagnostics,
+        sites,
+        means,
+        sample,
+        seed,
+        rows if isinstance(rows, Rows) else None,
+    )

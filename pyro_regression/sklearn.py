@@ -42,7 +42,7 @@ class _Estimator(BaseEstimator):
         options = self.get_params(deep=False)
         state = options.pop("random_state")
         seed = None if state is None else int(check_random_state(state).randint(2**31))
-        if hasattr(self, "feature_names_in_"):
+        if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
             X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
         weights = None if sample_weight is None else np.asarray(sample_weight)
         self.fit_ = api.fit(X, y, weights=weights, seed=seed, progress=False, **options)
@@ -50,14 +50,19 @@ class _Estimator(BaseEstimator):
 
     def _checked(self, X: Data) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False)
+        return validate_data(self, X, reset=False, accept_sparse="csr")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 class BayesianRegressor(RegressorMixin, _Estimator):
     """Bayesian regression, with the arguments of `pr.fit`. After `fit`, the whole `pr.Fit` is `fit_`."""
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        X, y = validate_data(self, X, y, y_numeric=True)
+        X, y = validate_data(self, X, y, y_numeric=True, accept_sparse="csr")
         self._fit(X, y, sample_weight)
         self.coef_, self.intercept_ = self.fit_.coef.to_numpy(copy=True), self.fit_.intercept
         return self
@@ -99,7 +104,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         if not as_family(self.family).takes_labels:
             raise ValueError(f"A classifier's family must be Bernoulli, not {self.family!r}.")
-        X, y = validate_data(self, X, y)
+        X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
         if (target := type_of_target(y, input_name="y")) != "binary":
             raise ValueError(f"Only binary classification is supported. The type of the target is {target}.")

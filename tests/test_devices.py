@@ -1,15 +1,21 @@
 """One code path for every device."""
 
+import contextlib
+
 import numpy as np
 import pyro
 import pytest
 import torch
 from helpers import FAMILIES, GUIDES, assert_matches, estimates, simulate
+from scipy import sparse
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import pyro_regression as pr
 from pyro_regression import hardware
+from pyro_regression.data import rows
+from pyro_regression.inference import hmc, likelihood
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
@@ -50,11 +56,88 @@ def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng):
         everything(family, options, rng, shape, "cpu")
 
 
+class HostReads(TorchFunctionMode):
+    """Counts the calls that would wait for a GPU."""
+
+    NAMES = frozenset(
+        [
+            "item",
+            "tolist",
+            "numpy",
+            "cpu",
+            "nonzero",
+            "unique",
+            "equal",
+            "allclose",
+            "__bool__",
+            "__float__",
+            "__int__",
+            "__index__",
+        ]
+    )
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += getattr(function, "__name__", "") in self.NAMES
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "negative_binomial"])
+def test_host_reads_do_not_grow_with_the_blocks(family, rng, monkeypatch):
+    X, y, _ = simulate(family, rng, rows=5120)
+    monkeypatch.setattr(likelihood, "KEPT_NUMBERS", 0)
+    counts = []
+    for size in (5120, 256):
+        monkeypatch.setattr(rows, "block_rows", lambda *_, size=size: size)
+        with HostReads() as reads:
+            pr.fit(torch.tensor(X), y, family=family, seed=0)
+        counts.append(reads.count)
+    assert 0 < counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("prior", [pr.Normal(), pr.Laplace(scale="learn")])
+def test_a_trajectory_reads_nothing_on_the_host(prior, rng, monkeypatch):
+    X, y, _ = simulate("student_t", rng, rows=20)
+    reads, advance, calls = HostReads(), hmc.Chains.advance, []
+
+    def watched(chains):
+        with reads if len(calls) < 5 else contextlib.nullcontext():
+            calls.append(advance(chains))
+        return calls[-1]
+
+    monkeypatch.setattr(hmc.Chains, "advance", watched)
+    pr.fit(X, y, family="student_t", prior=prior, seed=0)
+    assert calls
+    assert reads.count == 0
+
+
+@needs_cuda
+@pytest.mark.parametrize("form", ["sparse", "stream", "no room", "float32", "path"])
+def test_cuda_takes_every_form_of_data(rng, form, monkeypatch):
+    X, y, _ = simulate("poisson", rng, rows=200_000)
+    if form == "no room":
+        monkeypatch.setattr(rows, "has_room", lambda *_: False)
+    if form == "path":
+        np.testing.assert_allclose(*(pr.fit_path(X, y, alphas=5, device=on).errors for on in ("cpu", "cuda")))
+        return
+    data = {"sparse": (sparse.csr_array(X), y), "stream": ([(X, y)],)}.get(form, (X, y))
+    fit = pr.fit(*data, family="poisson", device="cuda", dtype="float32" if form == "float32" else "float64")
+    np.testing.assert_allclose(estimates(fit), estimates(pr.fit(X, y, family="poisson", device="cpu")), atol=1e-4)
+
+
+def test_other_forms_of_data_make_no_tensor_on_the_default_device(rng):
+    X, y, _ = simulate("poisson", rng, rows=600, columns=2)
+    with torch.device("meta"), NoStrayTensors():
+        assert pr.fit([(sparse.csr_array(X), y)], family="poisson").predict_interval(X).notna().all(axis=None)
+        for family in ("gaussian", "poisson"):
+            assert pr.fit_path(X, y, family=family, alphas=3, cv=2).best_fit.coef.notna().all()
+
+
 @needs_cuda
 @pytest.mark.parametrize(("family", "options"), CASES)
-@pytest.mark.parametrize("rows", [40, 200_000])
-def test_cuda_agrees_with_the_cpu(family, options, rows):
-    cpu, cuda = (everything(family, options, np.random.default_rng(0), (rows, 2), on) for on in ("cpu", "cuda"))
+@pytest.mark.parametrize("count", [40, 200_000])
+def test_cuda_agrees_with_the_cpu(family, options, count):
+    cpu, cuda = (everything(family, options, np.random.default_rng(0), (count, 2), on) for on in ("cpu", "cuda"))
     assert cuda.diagnostics.device.startswith("cuda")
     if len(cpu.draws) == 1:
         np.testing.assert_allclose(estimates(cuda), estimates(cpu), atol=1e-8)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from pyro_regression.alerts import listing
-from pyro_regression.data.rows import PER_ROW, Block, Rows
-from pyro_regression.data.tables import Table, as_array, as_table, as_tensor, is_frame, is_numeric, is_polars
+from pyro_regression.data.rows import PER_ROW, Rows
+from pyro_regression.data.source import Block, NoRows
+from pyro_regression.data.tables import Table, as_array, as_table, as_tensor, is_frame, is_numeric, is_polars, is_sparse
 from pyro_regression.hardware import workspace
 
 Data: TypeAlias = Any  # NumPy, torch, pandas, polars or nested lists
@@ -25,14 +26,16 @@ def read_rows(table: Table, y: Data, missing: Missing = "raise", **per_row: Data
     if y is None:
         raise TypeError("y is missing: pass the response after X.")
     if not len(table):
-        raise ValueError("X has no rows.")
+        raise NoRows("X has no rows.")
     require_one_index(X=table, y=y, **per_row)
     response, labels = _read_response(as_series(y, "y", len(table)))
     rows = Rows(table, {"y": response} | _read_vectors(len(table), per_row), labels)
     rows = _finite(rows, missing, advice=" Correct them, or pass missing='drop' to leave out rows with NaN.")
     _require_valid_counts(rows)
     if not len(rows.counted()):
-        raise ValueError("No rows are left to fit: each has a missing value, a weight of zero or no trials.")
+        error = NoRows("No rows are left to fit: each has a missing value, a weight of zero or no trials.")
+        error.dropped = rows.dropped
+        raise error
     return rows
 
 
@@ -52,7 +55,7 @@ def _matched(X: Data, names: Sequence[str], named: bool) -> Table:
     if is_frame(X) and (named or set(names) <= set(map(str, X.columns))):
         X = _select(X, names)
     table = as_table(X)
-    if np.ndim(X) == 1 and len(table) == len(names) > 1:
+    if not is_sparse(X) and np.ndim(X) == 1 and len(table) == len(names) > 1:
         table = as_table(as_array(X, "X")[None])
     if len(table.names) != len(names):
         raise ValueError(f"The fit has {len(names)} columns, but the new data have {len(table.names)}.")
@@ -131,7 +134,9 @@ def _finite(rows: Rows, missing: Missing, advice: str = "") -> Rows:
     """`rows` without NaN or infinity. A sum shows either, so clean data cost one cheap pass."""
     device = rows.table.device
     with workspace(len(rows) * len(rows.names)):
-        sums = [block.X.sum() for block in rows.blocks(device)] + [v.sum().to(device) for v in rows.vectors.values()]
+        sums = [block.X.sum() for block in rows.blocks(device, sparse=True)] + [
+            v.sum().to(device) for v in rows.vectors.values()
+        ]
     if not sums or torch.stack(sums).isfinite().all():
         return rows
     if missing == "drop":

@@ -1,13 +1,18 @@
 """What one pass over the rows tells about the design."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from pyro_regression.data.rows import Block, Rows
-from pyro_regression.numerics import invert_upper, preconditioner, psd_root, triangular_root, weighted_gram, with_ones
+from pyro_regression.data.designs import Dense, designs
+from pyro_regression.data.rows import Rows
+from pyro_regression.data.source import Block, Source
+from pyro_regression.data.sparse import SparseRows
+from pyro_regression.hardware import CPU
+from pyro_regression.numerics import invert_upper, preconditioner, psd_root, triangular_root, with_ones, worst_inflation
 
 ROUNDING = 1e-13  # a spread or a singular value this small, relative to the values, is no information
 SMALL = 50_000  # entries up to which a direct QR is as fast as a Gram matrix, and half a digit more exact
@@ -28,27 +33,29 @@ class Moments:
 
     count: float  # the sum of the weights
     mean: Tensor
+    shift: Tensor  # a typical value of each, which is zero for a sparse column
     root: Tensor  # has the Gram matrix of [1, X − mean, y − mean], and at most as many rows as columns
     binary: Tensor  # per column of X: whether it holds only 0 and 1
     _spans: dict[bool, Span] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: Rows, device: torch.device) -> Self:
+    def of(cls, rows: Source, device: torch.device, precision: torch.dtype = torch.float64) -> Self:
         rows = rows.counted()
-        shift = shift_of(rows, device)
+        shift, binary = first_look(rows, device)
+        is_small = isinstance(rows, Rows) and not rows.is_sparse and len(rows) * len(shift) <= SMALL
         if len(rows) <= len(shift) + 1:
-            root = augmented(rows.block(device), shift)
-        elif len(rows) * len(shift) <= SMALL:
-            root = triangular_root(augmented(rows.block(device), shift))
+            root = augmented(rows.whole(device), shift)
+        elif is_small:
+            root = triangular_root(augmented(rows.whole(device), shift))
         else:
-            root = _tall_root(rows, shift)
+            root = _tall_root(rows, shift, precision)
         if not root.square().sum().isfinite():
             raise ValueError("The data hold numbers too large to square; rescale them.")
-        count = float(rows.vectors["weights"].sum()) if "weights" in rows.vectors else len(rows)
         ones, columns = root[:, :1], root[:, 1:]
+        count = float(f"{ones.square().sum():.12g}") if "weights" in rows.given else len(rows)
         drift = (ones * columns).sum(0) / ones.square().sum()
         root = torch.column_stack([ones, columns - ones * drift])
-        return cls(count, shift + drift, root, _binary_columns(rows, device))
+        return cls(count, shift + drift, shift, root, _binary_columns(rows, device) if binary.any() else binary)
 
     def columns(self, centred: bool) -> Tensor:
         """The root's columns for X and y, about their means or about zero."""
@@ -78,10 +85,17 @@ def _target(block: Block) -> Tensor:
     return block.y if block.offset is None else block.y - block.offset
 
 
-def shift_of(rows: Rows, device: torch.device) -> Tensor:
-    """A typical value of each column and of y. A median is one of the values, so a constant becomes exactly zero."""
-    head = rows.block(device, slice(256))
-    return torch.column_stack([head.X, _target(head)]).median(0).values
+def first_look(rows: Source, device: torch.device) -> tuple[Tensor, Tensor]:
+    """From the first rows: a typical value of each column and of y, and which columns may be binary.
+
+    A median is one of the values, so subtracting it makes a constant exactly zero and leaves a sparse column sparse.
+    """
+    look = None
+    with rows.summing():
+        if (head := next(rows.blocks(CPU, width=2**19), None)) is not None:
+            look = torch.column_stack([head.X, _target(head)]).median(0).values, _count_non_binary(head.X) == 0
+    shift, binary = rows.agreed(look)
+    return shift.to(device), binary.to(device)
 
 
 def augmented(block: Block, shift: Tensor) -> Tensor:
@@ -90,34 +104,55 @@ def augmented(block: Block, shift: Tensor) -> Tensor:
     return matrix if block.weights is None else matrix.mul_(block.weights.sqrt()[:, None])
 
 
-def augmented_gram(rows: Rows, shift: Tensor, basis: Tensor | None = None) -> Tensor:
+def augmented_gram(rows: Source, shift: Tensor, precision: torch.dtype = torch.float64) -> Tensor:
     total = shift.new_zeros(len(shift) + 1, len(shift) + 1)
-    for block in rows.blocks(shift.device):
-        matrix = augmented(block, shift)
-        total += weighted_gram(matrix if basis is None else matrix @ basis)
+    with rows.summing(total):
+        for part in _augmented_parts(rows, shift, precision):
+            part.X.add_gram(total, part.weights)
     return total
 
 
-def _tall_root(rows: Rows, shift: Tensor) -> Tensor:
+def _augmented_parts(rows: Source, shift: Tensor, precision: torch.dtype = torch.float64) -> Iterator[Block]:
+    for block in rows.blocks(shift.device, sparse=True):
+        yield from designs(block, shift[:-1], _target(block) - shift[-1], precision)
+
+
+def _tall_root(rows: Source, shift: Tensor, precision: torch.dtype) -> Tensor:
     """The R of a QR factorisation, from sums over blocks: one pass, or two for ill-conditioned columns."""
-    first = augmented_gram(rows, shift)
-    if not first.isfinite().all():
-        return first
-    if (change := preconditioner(first)) is None:
-        return psd_root(first)
-    basis, inverse = change
-    return triangular_root(psd_root(augmented_gram(rows, shift, basis)) @ inverse) * (first.diagonal() > 0)
+    gram = augmented_gram(rows, shift, precision)
+    # Single precision must leave the means within a hundredth of a posterior sd.
+    if precision != torch.float64 and not worst_inflation(gram) * float(gram[0, 0].sqrt()) < 1e5:
+        gram = augmented_gram(rows, shift)
+    if not gram.isfinite().all():
+        return gram
+    if (change := preconditioner(gram)) is None:
+        return psd_root(gram)
+
+    # The Gram matrix has lost the digits of its few weak directions. Those are measured again, from the rows.
+    basis, inverse, count = change
+    across, within = torch.zeros_like(basis[:, :count]), basis.new_zeros(count, count)
+    with rows.summing(across, within):
+        for part in _augmented_parts(rows, shift):
+            weak = part.X.times(basis[:, :count])
+            across += part.X.transpose_times(weak if part.weights is None else weak * part.weights[:, None])
+            Dense(weak).add_gram(within, part.weights)
+    whitened = basis.T @ gram @ basis
+    whitened[:, :count], whitened[:count] = basis.T @ across, across.T @ basis
+    whitened[:count, :count] = within
+    return triangular_root(psd_root(whitened) @ inverse) * (gram.diagonal() > 0)
 
 
-def _binary_columns(rows: Rows, device: torch.device) -> Tensor:
-    def binary(X: Tensor) -> Tensor:
-        return (X * X - X).abs_().sum(0) == 0
+def _count_non_binary(X: Tensor | SparseRows) -> Tensor:
+    """Per column: a number that is zero only if it holds only 0 and 1."""
+    return X.count_non_binary() if isinstance(X, SparseRows) else (X * X).sub_(X).abs_().sum(0)
 
-    found = binary(rows.block(device, slice(256)).X)
-    if found.any():
-        for block in rows.blocks(device):
-            found &= binary(block.X)
-    return found
+
+def _binary_columns(rows: Source, device: torch.device) -> Tensor:
+    total = torch.zeros(len(rows.names), dtype=torch.float64, device=device)
+    with rows.summing(total):
+        for block in rows.blocks(device, sparse=True):
+            total += _count_non_binary(block.X).to(device)
+    return total == 0
 
 
 def _span(X: Tensor, y: Tensor) -> Span:

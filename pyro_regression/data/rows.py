@@ -2,43 +2,41 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from pyro_regression.data.tables import Table
+from pyro_regression.data.source import Block, Source, block_rows
+from pyro_regression.data.tables import Table, is_sparse
+from pyro_regression.hardware import has_room
 from pyro_regression.numerics import moved
 
 PER_ROW = ("y", "weights", "offset", "trials")
 
 
-class Block(NamedTuple):
-    X: Tensor
-    y: Tensor | None = None
-    weights: Tensor | None = None
-    offset: Tensor | None = None
-    trials: Tensor | None = None
-
-
 @dataclass(frozen=True)
-class Rows:
+class Rows(Source):
     """A design matrix and the vectors that go with it. It refers to the user's data and copies none."""
 
     table: Table
     vectors: dict[str, Tensor]  # those of PER_ROW that were given, in float64
-    labels: tuple[str, ...] | None = None  # what the values 0, 1, … of a text response stand for
+    labels: tuple[str, ...] | None = None
     positions: np.ndarray | None = None  # the table's rows that are in use, where not all are
-    dropped: int = 0  # for their missing values
+    dropped: int = 0
 
     def __len__(self) -> int:
         return len(self.table if self.positions is None else self.positions)
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return self.table.names
+    def given(self) -> frozenset[str]:
+        return frozenset(self.vectors)
+
+    @property
+    def is_sparse(self) -> bool:  # type: ignore[override]
+        return is_sparse(self.table.source)
 
     @property
     def observations(self) -> float:
@@ -75,7 +73,6 @@ class Rows:
         return replace(self, vectors=vectors, positions=rows if self.positions is None else self.positions[rows])
 
     def counted(self) -> Self:
-        """The rows that say something: those with a weight, and with trials."""
         counts = [self.vectors[name] != 0 for name in ("weights", "trials") if name in self.vectors]
         if all(count.all() for count in counts):
             return self
@@ -96,22 +93,31 @@ class Rows:
         weights, rows = np.bincount(group.ravel(), rows.vectors.get("weights")), rows.take(first)
         return replace(rows, vectors=rows.vectors | {"weights": torch.from_numpy(weights).double()})
 
-    def resident(self, device: torch.device) -> Self:
-        """The same rows as tensors on `device`, so that a pass over them reads and moves nothing."""
-        table = replace(self.table, source=self.block(device).X)
-        return replace(self, table=table, vectors=moved(self.vectors, device), positions=None)
+    def sample(self, share: float) -> Self:
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), round(share * len(self)), replace=False)))
 
-    def block(self, device: torch.device, rows: slice = slice(None)) -> Block:
-        X = self.table.read(rows if self.positions is None else self.positions[rows], device)
+    def resident(self, device: torch.device) -> Self:
+        X, is_there = self.table.source, self.table.device == device and self.positions is None
+        if self.is_sparse or not has_room(device, len(self) * (4 + len(self.names) * (not is_there))):
+            return self
+        if not is_there:
+            X, start = torch.empty(len(self), len(self.names), dtype=torch.float64, device=device), 0
+            for block in self.blocks(device):
+                X[start : (start := start + len(block.X))] = block.X
+        return replace(self, table=replace(self.table, source=X), vectors=moved(self.vectors, device), positions=None)
+
+    def block(self, device: torch.device, rows: slice = slice(None), sparse: bool = False) -> Block:
+        chosen = rows if self.positions is None else self.positions[rows]
+        X = self.table.read_sparse(chosen) if sparse and self.is_sparse else self.table.read(chosen, device)
         return Block(X, **{name: vector[rows].to(device) for name, vector in self.vectors.items()})
 
-    def blocks(self, device: torch.device, width: int = 0) -> Iterator[Block]:
-        """Consecutive blocks, sized for work that holds `width` numbers a row beside the design."""
+    def whole(self, device: torch.device) -> Block:
+        return self.block(device)
+
+    def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
         size = block_rows(device, len(self.names) + width)
-        return (self.block(device, slice(start, start + size)) for start in range(0, len(self), size))
-
-
-def block_rows(device: torch.device, width: int) -> int:
-    """Rows in a block: few enough for a CPU's cache, and enough to keep a GPU busy."""
-    numbers = 2**19 if device.type == "cpu" else 2**25
-    return max(numbers // max(width, 16) // 8 * 8, 256)
+        if sparse and self.is_sparse:  # larger, since they are split again by the rows' lengths
+            size = block_rows(device, self.table.source.nnz // max(len(self.table), 1) // 4 + width) * (
+                4 if width < 64 else 1
+            )
+        return (self.block(device, slice(start, start + size), sparse) for start in range(0, len(self), size))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.alerts import listing
+from pyro_regression.data.sparse import SparseRows
 
 _NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
@@ -27,7 +28,7 @@ class Table:
     origins: np.ndarray | None = None  # each row's position in the user's frame
 
     def __len__(self) -> int:
-        return len(self.source)
+        return self.source.shape[0]
 
     @property
     def groups(self) -> dict[str, list[int]]:
@@ -42,11 +43,22 @@ class Table:
         """Some rows in float64. The result may share memory with the user's data: never write to it."""
         if isinstance(self.source, pd.DataFrame):
             block = self.source.iloc[rows].to_numpy(float, na_value=np.nan)
+        elif is_sparse(self.source):
+            block = self.read_sparse(rows).matrix.toarray()
         elif is_polars(self.source):
             block = self.source[rows].to_numpy()
         else:
             block = self.source[rows]
         return as_tensor(block).to(device)
+
+    def read_sparse(self, rows: slice | np.ndarray) -> SparseRows:
+        matrix = self.source[rows].astype(float)
+        matrix.sum_duplicates()
+        return SparseRows(matrix)
+
+
+def is_sparse(item: Any) -> bool:
+    return type(item).__module__.startswith("scipy.sparse")
 
 
 def is_polars(item: Any) -> bool:
@@ -74,8 +86,8 @@ def as_array(values: Any, argument: str) -> np.ndarray:
         return np.ma.filled(values.astype(float), np.nan)
     if isinstance(values, Tensor):
         return values.detach().cpu().double().numpy()
-    if hasattr(values, "toarray"):
-        raise TypeError(f"{argument} is a sparse matrix; pass {argument}.toarray().")
+    if is_sparse(values):
+        return values.toarray()
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -88,13 +100,17 @@ def as_table(X: Any) -> Table:
         return replace(_frame_table(X.to_frame(X.name if named else "x0")), named=named)
     if is_frame(X):
         return _frame_table(X)
-    X = X.detach() if isinstance(X, Tensor) else as_array(X, "X")
+    if isinstance(X, Tensor) and X.layout != torch.strided:
+        raise TypeError("X is a sparse torch tensor; pass a SciPy sparse matrix.")
+    if is_sparse(X):
+        X = (X.reshape(-1, 1) if X.ndim == 1 else X).tocsr()
+    X = X.detach() if isinstance(X, Tensor) else X if is_sparse(X) else as_array(X, "X")
     if X.ndim not in (1, 2):
         raise ValueError(f"X must be a matrix with a row per observation, but has shape {tuple(X.shape)}.")
     X = X[:, None] if X.ndim == 1 else X
     names = tuple(f"x{column}" for column in range(X.shape[1]))
     if X.is_complex() if isinstance(X, Tensor) else X.dtype.kind not in "biuf":
-        X = _frame_table(pd.DataFrame(X, columns=list(names))).source
+        X = _frame_table(pd.DataFrame(as_array(X, "X"), columns=list(names))).source
     return Table(X, names, named=False)
 
 

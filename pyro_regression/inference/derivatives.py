@@ -27,7 +27,7 @@ class Grid(NamedTuple):
             return cls(noise, loc[None], weights)
         most = {1: 9, 2: 5}.get(len(loc), 3)
         for sd in root.norm(dim=0).tolist():
-            nodes, masses = normal_quadrature(min(quadrature_order(2 * sd), most) if sd else 1, loc)
+            nodes, masses = normal_quadrature(min(quadrature_order(2 * sd), most) if sd else 1, loc.device)
             noise = torch.column_stack([noise.repeat_interleave(len(nodes), 0), nodes.repeat(len(noise))])
             weights = torch.outer(weights, masses).flatten()
         return cls(noise, loc + noise @ root.T, weights)

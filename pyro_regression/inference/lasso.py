@@ -27,25 +27,30 @@ class Lasso:
     def solve(self, penalty: Tensor, expected_pull: Tensor | None = None) -> Tensor:
         """A guess of the pull at the solution, such as a path can make, saves a round."""
         slack, cautious = self.rounding.add(penalty, alpha=TOLERANCE), False
-        while True:
-            active, pull = self._active(), self.pull if expected_pull is None else expected_pull
-            excess = torch.where(active, (pull - penalty * self.x.sign()).abs(), pull.abs() - penalty) - slack
-            if expected_pull is None and excess.max() <= 0:
-                return self.x
-            entering = self._entering(excess.masked_fill_(active, 0), cautious)
-            x = self._round(entering, torch.where(active, self.x, pull).sign(), penalty, cautious)
+
+        def excess_at(x: Tensor, pull: Tensor) -> Tensor:
+            """By how much each entry breaks its optimality condition."""
+            return torch.where(x != 0, (pull - penalty * x.sign()).abs(), pull.abs() - penalty) - slack
+
+        excess = excess_at(self.x, self.pull)
+        while (worst := excess.max()) > 0:
+            active, guess = self._active(), self.pull if expected_pull is None else expected_pull
+            entering = self._entering((guess.abs() - penalty - slack).masked_fill_(active, 0), cautious)
+            x = self._round(entering, torch.where(active, self.x, guess).sign(), penalty, cautious)
 
             pull, step = self.slope - self.quadratic.times(x - self.start), x - self.x
             gain = (step * (pull + self.pull) / 2 - penalty * (x.abs() - self.x.abs())).sum()
-            if gain > self.rounding @ step.abs() / 10:
-                self.x, self.pull, cautious = x, pull, False
-            elif step.any() or len(entering) or expected_pull is None:
+            noise, left = self.rounding @ step.abs(), excess_at(x, pull)
+            if gain > noise or (gain >= -noise and left.max() < worst / 2):
+                self.x, self.pull, excess, cautious = x, pull, left, False
+            else:
                 # A bold round can lose, and updates gather rounding. A cautious one that gains nothing is the end.
                 self.inverse.reset(active.nonzero()[:, 0])
                 if cautious:
-                    return self.x
+                    break
                 cautious = True
             expected_pull = None
+        return self.x
 
     def response(self, right: Tensor) -> Tensor:
         """P⁻¹ · right within the entries that are free to move, and zero elsewhere."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pyro_regression.data import Moments, Rows
+from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.guides import Delta, Guide
 from pyro_regression.hardware import progress_bar, workspace
 from pyro_regression.inference.identifiability import check_design, has_flat_prior, least_residual
@@ -16,7 +16,7 @@ from pyro_regression.model import Model
 from pyro_regression.numerics import moved
 
 
-def train(model: Model, guide: Callable[..., Any], rows: Rows, moments: Moments, settings: Settings) -> Outcome:
+def train(model: Model, guide: Callable[..., Any], rows: Source, moments: Moments, settings: Settings) -> Outcome:
     """Train `guide` in place, on the device of `moments`."""
     _check_pair(model, guide, settings)
     rows, generator = rows.counted(), settings.generator(moments.root.device)
@@ -24,10 +24,11 @@ def train(model: Model, guide: Callable[..., Any], rows: Rows, moments: Moments,
     def make_target() -> Target:
         exact = moved(model, generator.device)
         check_design(exact, moments, posterior=not isinstance(guide, Delta))
-        return Target(exact, rows, moments, least_residual(exact, moments))
+        return Target(exact, rows, moments, least_residual(exact, moments), model.dtype)
 
     with progress_bar(settings.progress, "SVI") as bar:
         if settings.optim is not None:
+            assert isinstance(rows, Rows)
             target = None if is_large(rows) and not has_flat_prior(model) else make_target()
             return run_stochastic(model, guide, rows, target, settings, generator, bar)
         assert isinstance(guide, Guide)

@@ -6,9 +6,10 @@ from numbers import Integral
 import pyro
 import torch
 
-from pyro_regression.data import Rows
+from pyro_regression.data import Rows, Source
 
 LARGEST_SIDE = 2000  # of the smaller of rows and columns, for the correction and the check of a stochastic run
+LARGEST_FACTOR = 100_000_000  # for data that are not already a dense matrix at least that large
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,15 @@ class Settings:
         generator.seed() if self.seed is None else generator.manual_seed(int(self.seed))
         return generator
 
-    def check_size(self, rows: Rows) -> None:
+    def check_size(self, rows: Source) -> None:
+        width = len(rows.names)
+        if self.optim is not None and not isinstance(rows, Rows):
+            raise ValueError("optim= draws minibatches from rows in memory; streams and shards take natural steps.")
+        if (rows.is_sparse or not isinstance(rows, Rows)) and width * min(width, len(rows)) > LARGEST_FACTOR:
+            raise ValueError(
+                f"{len(rows):,} rows of {width:,} columns need a dense matrix of the columns times the smaller of the "
+                f"two, which is over the limit of {LARGEST_FACTOR:,} numbers. Use fewer columns."
+            )
         if self.correct and is_large(rows):
             raise ValueError(
                 f"The data have {len(rows):,} rows and {len(rows.names):,} columns, but guide='auto' needs one of the "
@@ -51,5 +60,5 @@ class Settings:
             )
 
 
-def is_large(rows: Rows) -> bool:
+def is_large(rows: Source) -> bool:
     return min(len(rows), len(rows.names)) > LARGEST_SIDE

@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from pyro_regression.data import Moments, Rows
+from pyro_regression.data import Moments, Source
 from pyro_regression.guides import Spread
 from pyro_regression.inference.curvature import Curvature
 from pyro_regression.inference.derivatives import Derivatives, Grid, differentiate
@@ -38,12 +38,19 @@ class Target:
     The priors' predictors are the intercept, if b holds one, and the coefficients, in the user's units.
     """
 
-    def __init__(self, model: Model, rows: Rows, moments: Moments, least_residual: float = 0.0) -> None:
+    def __init__(
+        self,
+        model: Model,
+        rows: Source,
+        moments: Moments,
+        least_residual: float = 0.0,
+        precision: torch.dtype = torch.float64,
+    ) -> None:
         """`least_residual` is added to the residuals' norm, to keep sigma above zero in a perfect fit."""
         self.model, self.moments, self.least_residual = model, moments, least_residual
         self.coordinates = model.coordinates
         self.size = model.coordinates.linear_size
-        self.likelihood = Likelihood(model, rows, moments)
+        self.likelihood = Likelihood(model, rows, moments, precision)
         self.first = int(self.coordinates.has_intercept)  # where the coefficients start in b
         self.intercept_row = self.coordinates.intercept_row(model.anchor)[: self.first]
         self.basis = torch.cat([self.likelihood.basis, self.intercept_row])

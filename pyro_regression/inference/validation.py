@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyro_regression.data import Moments, Rows
 from pyro_regression.data.folds import Fold, are_a_partition
-from pyro_regression.data.moments import augmented, augmented_gram, shift_of
+from pyro_regression.data.moments import augmented, augmented_gram, first_look
 from pyro_regression.families import Family
 from pyro_regression.families.links import LINKS
 from pyro_regression.guides import Scale
@@ -32,7 +32,7 @@ def problems(
         for part in parts:
             yield Generalised(part.counted(), Moments.of(part, device), family, kind, centred, standardize)
         return
-    shift, is_tall = shift_of(rows.counted(), device), not Scale.is_low_rank(len(rows.names), len(rows))
+    shift, is_tall = first_look(rows.counted(), device)[0], not Scale.is_low_rank(len(rows.names), len(rows))
     if not is_tall:
         sums = (augmented(part.counted().block(device), shift) for part in parts)
     elif len(folds) <= MOST_SHARED_FOLDS and are_a_partition(folds, len(rows)):  # one pass then serves every fold
@@ -47,9 +47,9 @@ def problems(
 def mean_deviance(rows: Rows, family: Family, sites: dict[str, Tensor]) -> Tensor:
     """For each row of `sites`. For Gaussian rows it is the mean squared error."""
     coef, total = sites["coef"], torch.zeros_like(sites["intercept"])
-    for block in rows.blocks(coef.device, len(coef)):
+    for block in rows.blocks(coef.device, len(coef), sparse=True):
         assert block.y is not None
-        eta = torch.addmm(sites["intercept"][:, None], coef, block.X.T)
+        eta = (block.X @ coef.T).add_(sites["intercept"]).T
         eta = eta if block.offset is None else eta.add_(block.offset)
         if family.least_squares:
             deviance = eta.sub_(block.y).square_()

@@ -1,8 +1,5 @@
 """On tall data, get close to the optimum without a full pass of the runner."""
 
-from dataclasses import replace
-
-import numpy as np
 import torch
 
 from pyro_regression.guides import Delta, MultivariateNormal
@@ -13,7 +10,7 @@ from pyro_regression.inference.target import Target
 
 
 def warm_start(target: Target, ledger: Ledger) -> tuple[Estimate, float] | None:
-    """The mode of a reweighted sample of the rows, moved by the gradients of all of them.
+    """The mode of a sample of the rows, moved by the gradients of all of them.
 
     Also returns by what factor those last steps shrank, which full steps will at least match.
     None, if the data are not tall or the sample has no mode.
@@ -21,11 +18,9 @@ def warm_start(target: Target, ledger: Ledger) -> tuple[Estimate, float] | None:
     rows, size = target.likelihood.rows, max(30_000, 200 * target.size)
     if len(target.likelihood) < 4 * size:
         return None
-    sample = rows.take(np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False)))
-    weights = sample.vectors.get("weights", torch.ones_like(sample.vectors["y"]))
-    weights = weights * (target.moments.count / weights.sum())
-    sample = replace(sample, vectors=sample.vectors | {"weights": weights})
+    sample = rows.sample(size / len(rows))
     small = Target(target.model, sample, target.moments, target.least_residual)
+    small.likelihood.stands_for = len(rows) / len(sample)
     start = coefficients_first(small, cold_start(small), ledger)
     found = ascend(small, Delta, start, Ledger(20, ledger.tick), ROUGH)
     return _refined(target, smoothed(target, found.estimate)) if found.converged else None

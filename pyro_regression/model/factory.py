@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from pyro_regression.data import Moments, Rows
+from pyro_regression.data import Moments, Source
 from pyro_regression.families import Family
-from pyro_regression.families.links import LINKS
+from pyro_regression.families.links import LINKS, Link
 from pyro_regression.model.coef_prior import WIDTH, PriorSpec, coef_prior
 from pyro_regression.model.coordinates import Coordinates, unconstraining
 from pyro_regression.model.describe import describe, describe_prior
@@ -25,7 +25,7 @@ InterceptPrior: TypeAlias = Prior | Distribution | None
 
 
 def build_model(
-    rows: Rows,
+    rows: Source,
     moments: Moments,
     family: Family,
     prior: PriorSpec,
@@ -41,7 +41,7 @@ def build_model(
         raise ValueError("There is nothing to fit: X has no columns and the model has no intercept.")
     spread = moments.spread(centred=fit_intercept)
     y_scale = spread[-1] if family.link == "identity" else spread.new_ones(())
-    means, level = moments.mean[:-1], _level(rows, family).to(spread) * fit_intercept
+    means, level = moments.mean[:-1], _level(rows.counted(), moments, family) * fit_intercept
 
     coef = coef_prior(prior, rows.table, moments, fit_intercept, y_scale)
     fixed, hyperpriors, description = _family_parameters(family, y_scale)
@@ -96,31 +96,41 @@ def build_model(
         fixed=fixed,
         coordinates=coordinates,
         row_count=len(rows),
-        has_offset="offset" in rows.vectors,
+        has_offset="offset" in rows.given,
         description=description,
     )
     return moved(model, rows.table.device, dtype)
 
 
-def _level(rows: Rows, family: Family) -> Tensor:
+def _level(rows: Source, moments: Moments, family: Family) -> Tensor:
     """The link of the mean response, less what the offsets account for."""
-    link, vectors = LINKS[family.link], rows.counted().vectors
-    y = vectors["y"]
-    weights = vectors.get("weights", y.new_ones(()).expand(len(y)))
-    exposure = weights * vectors["trials"] if "trials" in vectors else weights
-    total, count = (weights * y).sum(), exposure.sum()
-    level = link.function(total / count)
-    if not level.isfinite():  # no events, or nothing else
-        level = link.function((total + 0.5) / (count + 1))
-    if (offset := vectors.get("offset")) is not None:
-        typical = (weights * offset).sum() / weights.sum()
-        level = level - typical - link.function((exposure * link.inverse(offset - typical)).sum() / count)
+    link, count, mean = LINKS[family.link], moments.count, moments.mean[-1]
+    if family.link == "identity":
+        return mean
+    if rows.given.isdisjoint({"offset", "trials"}):
+        return _link_of_share(link, mean * count, mean.new_tensor(count))
+
+    sums = mean.new_zeros(3)
+    with rows.summing(sums):
+        for block in rows.blocks(mean.device, sparse=True):
+            assert block.y is not None
+            trials = torch.ones_like(block.y) if block.trials is None else block.trials
+            offset = torch.zeros_like(block.y) if block.offset is None else block.offset
+            terms = torch.stack([block.y, trials, trials * link.inverse(offset)])
+            sums += terms.sum(1) if block.weights is None else terms @ block.weights
+    observed, exposure, from_offsets = sums
+    level = _link_of_share(link, observed, exposure) - link.function(from_offsets / exposure)
     if not level.isfinite():
         raise ValueError(
             f"The offset overflows the {family.link} link. It is added to the linear predictor: "
             "for an exposure, pass its logarithm."
         )
     return level
+
+
+def _link_of_share(link: Link, total: Tensor, count: Tensor) -> Tensor:
+    level = link.function(total / count)
+    return level if level.isfinite() else link.function((total + 0.5) / (count + 1))  # no events, or nothing else
 
 
 def _family_parameters(

@@ -13,7 +13,7 @@ from pyro import poutine
 from torch import Tensor
 
 from pyro_regression.alerts import listing
-from pyro_regression.data import Data, Rows, read_new_rows
+from pyro_regression.data import Data, Rows, Source, read_new_rows
 from pyro_regression.families import Family
 from pyro_regression.model.coordinates import Coordinates
 from pyro_regression.model.site_priors import AnyDistribution, LocationScale
@@ -87,13 +87,13 @@ class Model:
         self.check(rows)
         return rows
 
-    def check(self, rows: Rows) -> None:
+    def check(self, rows: Source) -> None:
         """Refuse rows that lack something which the model was made with."""
         if len(rows.names) != len(self.features):
             raise ValueError(f"The model has {len(self.features)} columns, but X has {len(rows.names)}.")
         if rows.table.named and self.named and rows.names != self.features:
             raise ValueError(f"The model's columns are {listing(self.features)}, but X has {listing(rows.names)}.")
-        self._require("offset" in rows.vectors, "trials" in rows.vectors)
+        self._require("offset" in rows.given, "trials" in rows.given)
 
     def _require(self, has_offset: bool, has_trials: bool) -> None:
         if self.has_offset and not has_offset:

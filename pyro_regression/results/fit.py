@@ -136,7 +136,10 @@ class Fit:
 
     def training_rows(self) -> Rows:
         if self.rows is None:
-            raise ValueError("This needs the training rows, but the fit was saved without them; use include_data=True.")
+            raise ValueError(
+                "This needs the training rows. They are not kept for a streamed or distributed fit, "
+                "nor saved unless include_data=True."
+            )
         return self.rows
 
     def posterior(self, purpose: str) -> Predictor:

@@ -38,7 +38,7 @@ class Predictor:
     def expected(self, rows: Rows) -> np.ndarray:
         """The mean response, averaged over the draws."""
         if len(self) > 4 * len(rows.names) + 4 and len(rows) > 64:
-            return self.over(rows, self._expected_from_moments, width=8)
+            return self.over(rows, self._expected_from_moments, width=len(rows.names) + 8)
         return self.over(rows, lambda block: self.mean(block).mean(1))
 
     def sds(self, rows: Rows) -> np.ndarray:
@@ -69,7 +69,7 @@ class Predictor:
             return self.over(rows, lambda block: _quantiles(compute(block), tail, kind != "response"))
 
     def linear(self, block: Block) -> Tensor:
-        eta = torch.addmm(self._intercept, block.X, self.sites["coef"].T)
+        eta = (block.X @ self._coef).add_(self._intercept)
         return eta if block.offset is None else eta.add_(block.offset[:, None])
 
     def mean(self, block: Block) -> Tensor:
@@ -89,7 +89,7 @@ class Predictor:
         """Stack what `compute` gives for each block of `rows`, using `width` numbers a row or else one per draw."""
         width, start, result = width or len(self), 0, None
         with workspace(len(rows) * (width + len(rows.names))):
-            for block in rows.blocks(CPU, width) if len(rows) else [rows.block(CPU)]:
+            for block in rows.blocks(CPU, width, sparse=True) if len(rows) else [rows.block(CPU)]:
                 values = compute(block).numpy()
                 result = np.empty((len(rows), *values.shape[1:])) if result is None else result
                 result[start : (start := start + len(values))] = values
@@ -105,6 +105,10 @@ class Predictor:
         return self.model.parameters(self.sites, _column(block.trials))
 
     @cached_property
+    def _coef(self) -> Tensor:
+        return self.sites["coef"].T.contiguous()
+
+    @cached_property
     def _intercept(self) -> Tensor:
         return self.sites.get("intercept", self.sites["coef"].new_zeros(len(self)))
 
@@ -117,11 +121,11 @@ class Predictor:
     def _expected_from_moments(self, block: Block) -> Tensor:
         """Where a fit is sure of a row, two points stand in for thousands of draws."""
         mean, root = self._moments
-        eta = torch.addmv(mean[0], block.X, mean[1:]) + (0 if block.offset is None else block.offset)
-        sd = torch.addmm(root[0], block.X, root[1:]).norm(dim=1)
+        eta = block.X @ mean[1:] + mean[0] + (0 if block.offset is None else block.offset)
+        sd = (block.X @ root[1:]).add_(root[0]).norm(dim=1)
         result = self.model.family.mean(torch.column_stack([eta - sd, eta + sd]), _column(block.trials)).mean(1)
         for rows in (sd > NARROW).nonzero()[:, 0].split(256):
-            result[rows] = self.mean(Block._make(None if part is None else part[rows] for part in block)).mean(1)
+            result[rows] = self.mean(block.rows(rows)).mean(1)
         return result
 
     def _stratified_noise(self, strata: int = 50) -> Tensor:

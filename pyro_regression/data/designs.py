@@ -1,0 +1,104 @@
+"""The products that a pass takes with a block of [1, X − centre], dense or sparse."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
+
+from pyro_regression.data.source import Block, block_rows
+from pyro_regression.data.sparse import SparseRows
+from pyro_regression.numerics import weighted_gram, with_ones
+
+
+@dataclass(frozen=True)
+class Covariance:
+    root: Tensor
+
+    @cached_property
+    def matrix(self) -> Tensor:
+        return self.root @ self.root.T
+
+
+@dataclass(frozen=True)
+class Dense:
+    """The two products that cost the square of the columns a row may be taken in a lower `precision`."""
+
+    matrix: Tensor
+    precision: torch.dtype = torch.float64
+
+    def times(self, right: Tensor) -> Tensor:
+        return self.matrix @ right
+
+    def transpose_times(self, right: Tensor) -> Tensor:
+        return self.matrix.T @ right
+
+    def add_gram(self, total: Tensor, weights: Tensor | None) -> None:
+        total += weighted_gram(self._rounded, None if weights is None else weights.to(self.precision))
+
+    def variances(self, covariance: Covariance) -> Tensor:
+        """Of each row times a vector with this covariance."""
+        return (covariance.root.T.to(self.precision) @ self._rounded.T).square_().sum(0).double()
+
+    @cached_property
+    def _rounded(self) -> Tensor:
+        return self.matrix.to(self.precision)
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Rows with equally many entries, so that a row costs the square of those rather than of the columns."""
+
+    columns: Tensor
+    values: Tensor
+    width: int
+
+    def times(self, right: Tensor) -> Tensor:
+        if right.ndim == 1:
+            return torch.linalg.vecdot(self.values, right[self.columns])
+        if not right.shape[1]:
+            return self.values[:, :0]
+        return embedding_bag(self.columns, right.contiguous(), per_sample_weights=self.values, mode="sum")
+
+    def transpose_times(self, right: Tensor) -> Tensor:
+        total = right.new_zeros(self.width, *right.shape[1:])
+        terms = self.values.reshape(*self.values.shape, *[1] * (right.ndim - 1)) * right[:, None]
+        return total.index_add_(0, self.columns.flatten(), terms.flatten(0, 1))
+
+    def add_gram(self, total: Tensor, weights: Tensor | None) -> None:
+        weighted = self.values if weights is None else self.values * weights[:, None]
+        total.view(-1).index_add_(0, self._pairs, (weighted[:, :, None] * self.values[:, None]).flatten())
+
+    def variances(self, covariance: Covariance) -> Tensor:
+        pairs = covariance.matrix.view(-1).index_select(0, self._pairs).view(*self.values.shape, -1)
+        return torch.linalg.vecdot((pairs * self.values[:, None]).sum(2), self.values)
+
+    @cached_property
+    def _pairs(self) -> Tensor:
+        return (self.columns[:, :, None] * self.width + self.columns[:, None]).flatten()
+
+
+def designs(
+    block: Block, centre: Tensor, last: Tensor | None = None, precision: torch.dtype = torch.float64
+) -> Iterator[Block]:
+    """The block's rows, perhaps regrouped, with X replaced by the products of [1, X − centre, last]."""
+    if not isinstance(block.X, SparseRows):
+        yield block._replace(X=Dense(with_ones(block.X, centre, *[] if last is None else [last]), precision))
+        return
+    device, width = centre.device, 1 + len(centre) + (last is not None)
+    for group in block.X.shifted(centre.cpu().numpy()).by_length():
+        length = group[1].shape[1] + 2
+        is_dense = length > width / 8 + 8
+        size = block_rows(device, width if is_dense else length**2 // 4)
+        for rows, columns, values in zip(
+            *(torch.from_numpy(part).to(device).split(size) for part in group), strict=True
+        ):
+            columns, values = pad(columns.long() + 1, (1, 0)), pad(values, (1, 0), value=1)
+            if last is not None:
+                columns, values = pad(columns, (0, 1), value=width - 1), torch.column_stack([values, last[rows]])
+            design: Dense | Sparse = Sparse(columns, values, width)
+            if is_dense:
+                design = Dense(values.new_zeros(len(rows), width).scatter_add_(1, columns, values), precision)
+            yield block._replace(X=None).rows(rows)._replace(X=design)

@@ -1,0 +1,133 @@
+"""Rows that are spread over the processes of `torch.distributed`.
+
+Only sums cross between processes. Each then repeats the same small computation on them, so all take
+the same steps and end with the same fit.
+"""
+
+import atexit
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from pyro_regression.data.source import Block, NoRows, Source, joined
+from pyro_regression.data.tables import Table
+from pyro_regression.hardware import CPU
+from pyro_regression.numerics import moved
+
+T = TypeVar("T")
+
+TIMEOUT = timedelta(minutes=10)  # for a rank that stops answering without closing its connections
+
+
+def join_group() -> None:
+    """Use the process group that there is, or else start the one that torchrun describes."""
+    if distributed.is_initialized():
+        return
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ):
+        raise ValueError("distributed=True needs a process group: start with torchrun, or call init_process_group.")
+    has_own_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if has_own_gpu:
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    distributed.init_process_group("nccl" if has_own_gpu else "gloo", timeout=TIMEOUT)
+    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+
+
+def gathered(value: T) -> list[T]:
+    """Each rank's `value`."""
+    values: list[Any] = [None] * distributed.get_world_size()
+    with _naming_a_lost_rank():
+        distributed.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def together(*totals: Tensor) -> Iterator[None]:
+    """Afterwards, add up `totals` over the ranks. An error inside, on any rank, is raised on all of them."""
+    error = None
+    try:
+        yield
+    except Exception as caught:
+        error = caught
+    device = torch.device("cuda") if distributed.get_backend() == "nccl" else CPU
+    failed = torch.tensor([float(error is not None)], dtype=torch.float64, device=device)
+    message = torch.cat([failed, *(total.flatten().to(failed) for total in totals)])
+    with _naming_a_lost_rank():
+        distributed.all_reduce(message)
+    if message[0]:
+        reports = gathered(error and (isinstance(error, ValueError | TypeError), f"{error}"))
+        rank, (is_bad_input, text) = next((rank, report) for rank, report in enumerate(reports) if report)
+        raise (ValueError if is_bad_input else RuntimeError)(f"On rank {rank}: {text}") from error
+    for total, summed in zip(totals, message[1:].split([total.numel() for total in totals]), strict=False):
+        total.copy_(summed.view(total.shape))
+
+
+@contextmanager
+def _naming_a_lost_rank() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise RuntimeError(f"Another rank has died or stopped answering, so the fit cannot go on: {error}") from error
+
+
+class Shard(Source):
+    """All the ranks' rows, of which this process holds `local`. That is None if it has none."""
+
+    def __init__(self, local: Source | None, options: str = "") -> None:
+        """Every rank must give the same `options`, the text of all else that shapes the fit."""
+        self.local = None if local is None else local.counted()
+        own = self.local and (len(self.local), self.local.dropped, self.local.labels)
+        layout = local and (local.names, local.table.named, local.given, local.is_sparse)
+        reports = gathered((options, layout, own))
+        if different := [rank for rank, report in enumerate(reports) if report[0] != reports[0][0]]:
+            raise ValueError(f"Rank {different[0]} passed other arguments than rank 0; all must fit the same model.")
+        holders = [(rank, layout, own) for rank, (_, layout, own) in enumerate(reports) if layout and own]
+        if not holders:
+            raise NoRows("No rank has any rows.")
+        first, layout, _ = holders[0]
+        if different := [rank for rank, other, _ in holders if other != layout]:
+            raise ValueError(f"Rank {different[0]}'s columns, weights, offset or trials are not those of rank {first}.")
+        if any(own[2] for *_, own in holders):
+            raise TypeError("y must be numbers, since one rank need not hold every label; code them as 0 and 1.")
+        names, named, self._given, self.is_sparse = layout
+        self.table = Table(np.empty((0, len(names))), names, named)
+        self.count, self.dropped = sum(own[0] for *_, own in holders), sum(own[1] for *_, own in holders)
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def given(self) -> frozenset[str]:
+        return self._given
+
+    def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
+        return iter(()) if self.local is None else self.local.blocks(device, width, sparse)
+
+    def sample(self, share: float) -> Source:
+        with together():
+            local = self.local and self.local.sample(share)
+        return Shard(local or None)
+
+    def whole(self, device: torch.device) -> Block:
+        """The one case in which rows travel: wide data, whose rows are smaller than their sums."""
+        with together():
+            own = self.local and self.local.whole(CPU)
+        return Block._make(moved(tuple(joined([block for block in gathered(own) if block])), device))
+
+    def resident(self, device: torch.device) -> Self:
+        placed = copy(self)
+        with together():
+            placed.local = self.local and self.local.resident(device)
+        return placed
+
+    def summing(self, *totals: Tensor) -> Any:
+        return together(*totals)
+
+    def agreed(self, value: T | None) -> T:
+        return next(each for each in gathered(value) if each is not None)

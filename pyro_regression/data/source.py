@@ -1,0 +1,93 @@
+"""What the runner needs of any rows, wherever they are."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from pyro_regression.data.tables import Table
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    X: Any  # a tensor or, where the reader allows for it, `SparseRows`
+    y: Tensor | None = None
+    weights: Tensor | None = None
+    offset: Tensor | None = None
+    trials: Tensor | None = None
+
+    def rows(self, chosen: slice | Tensor) -> "Block":
+        return Block._make(None if part is None else part[chosen] for part in self)
+
+
+class NoRows(ValueError):
+    """An error for a whole data set, but not for one block of a stream or one rank's share."""
+
+    dropped = 0
+
+
+class Source:
+    """Rows that can be summed over in passes: in memory, streamed, or spread over processes."""
+
+    table: Table  # for the columns' names, at least
+    labels: tuple[str, ...] | None = None  # what the values 0, 1, … of a text response stand for
+    dropped: int = 0  # rows, for their missing values
+    is_sparse: bool
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.table.names
+
+    @property
+    def given(self) -> frozenset[str]:
+        """Which of y, weights, offset and trials the rows have."""
+        raise NotImplementedError
+
+    def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
+        """This process's rows, in blocks sized for work that holds `width` numbers a row beside the design."""
+        raise NotImplementedError
+
+    def sample(self, share: float) -> "Source":
+        """About this share of the rows, chosen at random but the same every time, and held in memory."""
+        raise NotImplementedError
+
+    def whole(self, device: torch.device) -> Block:
+        """All the rows in one dense block."""
+        return joined(list(self.blocks(device)))
+
+    def counted(self) -> "Source":
+        """The rows that say something: those with a weight, and with trials."""
+        return self
+
+    def distinct(self) -> "Source":
+        """The same data with repeated rows merged, where that matters."""
+        return self
+
+    def resident(self, device: torch.device) -> Self:
+        """The same rows on `device`, if that is a GPU with room for them, so that a pass moves nothing."""
+        return self
+
+    def summing(self, *totals: Tensor) -> AbstractContextManager[None]:
+        """Around a pass that adds to `totals` in place. Afterwards they hold the sums over every process."""
+        return nullcontext()
+
+    def agreed(self, value: T | None) -> T:
+        """One process's `value`, on all. A process without rows offers None."""
+        assert value is not None
+        return value
+
+
+def joined(blocks: list[Block]) -> Block:
+    return Block._make(None if parts[0] is None else torch.cat(parts) for parts in zip(*blocks, strict=True))
+
+
+def block_rows(device: torch.device, width: int) -> int:
+    """Rows in a block: few enough for a CPU's cache, and enough to keep a GPU busy."""
+    numbers = 2**19 if device.type == "cpu" else 2**25
+    return max(numbers // max(width, 16) // 256 * 256, 256)

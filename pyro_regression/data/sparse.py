@@ -1,0 +1,54 @@
+"""Rows of a SciPy sparse matrix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A CSR matrix on the host, with as much of a tensor's interface as the readers of blocks use."""
+
+    matrix: Any
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    def __getitem__(self, rows: slice | Tensor) -> "SparseRows":
+        return SparseRows(self.matrix[rows.cpu().numpy() if isinstance(rows, Tensor) else rows])
+
+    def __matmul__(self, right: Tensor) -> Tensor:
+        return torch.from_numpy(self.matrix @ right.cpu().numpy()).to(right.device)
+
+    def sum(self) -> Tensor:
+        return torch.from_numpy(self.matrix.data).sum()
+
+    def count_non_binary(self) -> Tensor:
+        values = self.matrix.data
+        columns = self.matrix.indices[(values != 0) & (values != 1)]
+        return torch.from_numpy(np.bincount(columns, minlength=self.matrix.shape[1]))
+
+    def shifted(self, shift: np.ndarray) -> "SparseRows":
+        """Less `shift`, which fills the columns where it is not zero."""
+        if not (columns := np.flatnonzero(shift)).size:
+            return self
+        parts = np.tile(shift[columns], len(self)), np.tile(columns, len(self)), len(columns) * np.arange(len(self) + 1)
+        return SparseRows(self.matrix - type(self.matrix)(parts, self.matrix.shape))
+
+    def by_length(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The rows in groups that are rectangles: their positions, and the columns and values of their entries.
+
+        Long rows are padded with zeros to one of a few lengths, so that the groups stay few.
+        """
+        starts, lengths = self.matrix.indptr[:-1], np.diff(self.matrix.indptr)
+        grain = 2 ** np.maximum(np.frexp(lengths)[1] - 4, 0)
+        padded = -(-lengths // grain) * grain
+        for length in np.flatnonzero(np.bincount(padded)):
+            rows = np.flatnonzero(padded == length)
+            is_real = np.arange(length) < lengths[rows, None]
+            at = (starts[rows, None] + np.arange(length)) * is_real
+            yield rows, self.matrix.indices[at], self.matrix.data[at] * is_real

@@ -1,0 +1,154 @@
+"""Streams, memory maps, sparse matrices and single precision give the fit of dense rows in memory."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import FAMILIES, assert_matches, estimates, simulate
+from scipy import sparse
+from torch.utils.data import DataLoader, TensorDataset
+
+import pyro_regression as pr
+from pyro_regression.data import designs
+
+
+def in_blocks(X, y, per_row, cuts):
+    parts = [slice(*ends) for ends in zip([0, *cuts], [*cuts, None], strict=True)]
+    return [(X[part], y[part], {name: values[part] for name, values in per_row.items()}) for part in parts]
+
+
+def with_sparse_columns(X, rng, columns=120):
+    """The first column is like a year, and one row is nearly full."""
+    extra = rng.standard_normal((len(X), columns)) * (rng.random((len(X), columns)) < 0.04)
+    extra[:, 0], extra[0] = extra[:, 0] != 0, 1
+    return np.column_stack([X + np.array([2000, 0]), extra])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("guide", ["delta", "multivariate_normal"])
+def test_streamed_and_sparse_fits_equal_the_dense_one(family, guide, rng):
+    X, y, per_row = simulate(family, rng, rows=900)
+    X, options = with_sparse_columns(X, rng), {"family": family, "guide": guide, "seed": 0, "draws": 50}
+    per_row |= {"weights": rng.integers(0, 3, 900), "offset": rng.normal(0, 0.1, 900)}
+    dense, matrix = pr.fit(X, y, **per_row, **options), sparse.csr_array(X)
+    for fit in (
+        pr.fit(matrix, y, **per_row, **options),
+        pr.fit(in_blocks(X, y, per_row, [1, 1, 400]), **options),
+        pr.fit(in_blocks(matrix, y, per_row, [400]), **options),
+    ):
+        np.testing.assert_allclose(fit.draws, dense.draws, rtol=1e-8, atol=1e-8 if guide == "delta" else 1e-5)
+        np.testing.assert_allclose(fit.predict(matrix, **per_row), dense.predict(), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", [sparse.csc_matrix, sparse.coo_array, sparse.lil_matrix])
+@pytest.mark.parametrize("shape", [(400, 30), (20, 60)])
+def test_sparse_lasso_and_path(form, shape, rng):
+    X = rng.poisson(0.4, shape)
+    y = X[:, 0] + rng.standard_normal(len(X))
+    fits = [pr.fit(Z, y, prior=pr.Laplace(scale=0.2), guide="delta") for Z in (form(X), X)]
+    np.testing.assert_allclose(*map(estimates, fits), atol=1e-8)
+    np.testing.assert_allclose(*(pr.fit_path(Z, y, alphas=9).errors for Z in (form(X), X)))
+
+
+def test_sparse_one_hot_columns_are_found_aliased(rng):
+    X, y = sparse.csr_array(np.eye(200)[np.arange(3000) % 200]), rng.random(3000) < 0.5
+    with pytest.raises(ValueError, match="combinations of each other"):
+        pr.fit(X, y, prior=pr.Flat())
+    with pytest.warns(pr.RegressionWarning, match="combinations of each other"):
+        fits = [pr.fit(Z, y, family="bernoulli", guide="delta") for Z in (X, X.toarray())]
+    np.testing.assert_allclose(*map(estimates, fits), atol=1e-8)
+
+
+def test_sparse_matrix_is_never_dense_as_a_whole(rng, monkeypatch):
+    X, heights, to_array = (
+        sparse.random_array((5000, 40), density=0.1, rng=rng, format="csr"),
+        [],
+        sparse.csr_array.toarray,
+    )
+    monkeypatch.setattr(sparse.csr_array, "toarray", lambda self: heights.append(self.shape[0]) or to_array(self))
+    pr.fit(X, rng.random(5000) < 0.5, family="bernoulli", draws=200, guide="multivariate_normal").predict_interval(X)
+    assert max(heights) <= 256
+
+
+def test_sparse_limits_and_gaps(rng):
+    with pytest.raises(ValueError, match="limit of 100,000,000"):
+        pr.fit(sparse.eye_array(50_000), np.ones(50_000), guide="delta")
+    with pytest.raises(ValueError, match="1 in column 'x1'"):
+        pr.fit(sparse.csr_array([[1, 0], [0, np.nan], [2, 0]]), [1, 2, 3])
+
+
+@pytest.mark.parametrize("rows", [40, 130_000], ids=["corrected", "tall"])
+def test_posterior_from_a_shuffling_loader_and_a_sparse_matrix(rng, rows):
+    X, y, _ = simulate("poisson", rng, rows)
+    X = np.column_stack([X, np.arange(rows) % 20 == 0])
+    y *= 1 - X[:, 2] * (rows == 40)
+    batches = torch.utils.data.BatchSampler(torch.utils.data.RandomSampler(range(rows)), rows // 2 + 1, drop_last=False)
+    loader = DataLoader(TensorDataset(torch.tensor(X), torch.tensor(y)), sampler=batches, batch_size=None)
+    dense = pr.fit(X, y, family="poisson", seed=0)
+    for data in [(loader,), (sparse.csr_array(X), y)]:
+        fit = pr.fit(*data, family="poisson", seed=1)
+        assert fit.diagnostics.method == dense.diagnostics.method == ("hmc" if rows == 40 else "guide")
+        assert_matches(fit.draws, estimates(dense), dense.draws.std().to_numpy(), tolerance=0.1)
+
+
+def test_memory_map_wide_stream_and_the_three_parts(rng, tmp_path):
+    X, y = rng.standard_normal((12, 40)).astype("float32"), rng.standard_normal(12)
+    np.save(tmp_path / "X.npy", X)
+    blocks, options = in_blocks(X, y, {}, [5]), {"prior": pr.Normal(scale=1), "family": pr.families.Gaussian(sigma=1)}
+    model, expected = pr.make_model(blocks, **options), pr.fit(X, y, **options)
+    for fit in (
+        pr.run_svi(model, pr.make_guide(model), blocks),
+        pr.fit(np.load(tmp_path / "X.npy", "r"), y, **options),
+    ):
+        np.testing.assert_allclose(estimates(fit), estimates(expected), atol=1e-10)
+
+
+def test_streamed_frames_keep_names_and_drop_missing_rows(linear):
+    X, y = pd.DataFrame(linear[0], columns=list("abc")), linear[1].copy()
+    y[[0, 1, 150]] = np.nan
+    fit = pr.fit(in_blocks(X, y, {}, [2, 100]), missing="drop", guide="delta")
+    pd.testing.assert_series_equal(fit.coef, pr.fit(X, y, missing="drop", guide="delta").coef)
+    assert "197 rows (3 with missing" in str(fit)
+    with pytest.raises(ValueError, match="streamed"):
+        fit.predict()
+
+
+class Changing:
+    def __init__(self, X, y, change):
+        self.blocks = [(X, y), change(X, y)]
+
+    def __iter__(self):
+        yield self.blocks.pop(0) if len(self.blocks) > 1 else self.blocks[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (lambda X, y: iter([(X, y)]), "read only once"),
+        (lambda X, y: Changing(X, y, lambda X, y: (X[1:], y[1:])), "changed between passes"),
+        (lambda X, y: Changing(X, y, lambda X, y: (X, y[::-1])), "changed between passes"),
+        (lambda X, y: Changing(X, y, lambda X, y: (X[:, ::-1], y)), "changed between passes"),
+        (lambda X, y: Changing(X, y, lambda X, y: (X[:0], y[:0])), "changed between passes"),
+        (lambda X, y: [(X, y), (X[:, :2], y)], "block 1.*columns"),
+        (lambda X, y: [(X, y), (X, y * np.nan)], "block 1.*200 in y"),
+        (lambda X, y: [(X, y, y)], r"must be \(X, y\)"),
+        (lambda X, y: [(X[:0], y[:0])], "no rows"),
+    ],
+)
+def test_bad_source_is_named(linear, source, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        pr.fit(source(*linear))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("collinear", [False, True])
+def test_single_precision_is_accurate_or_falls_back(rng, family, collinear, monkeypatch):
+    X, y, _ = simulate(family, rng, rows=130_000, columns=40)
+    X[:, 1] = X[:, 0] + 0.003 * X[:, 1] if collinear else X[:, 1]
+    exact, used, gram = pr.fit(X, y, family=family, seed=0), [], designs.weighted_gram
+    monkeypatch.setattr(
+        designs, "weighted_gram", lambda X, weights: used.extend([X.dtype] * (len(X) > 99)) or gram(X, weights)
+    )
+    fit = pr.fit(X, y, family=family, seed=0, dtype=torch.float32)
+    assert_matches(fit.draws.iloc[:, :41], estimates(exact), exact.draws.std().to_numpy()[:41], tolerance=0.01)
+    assert collinear or used[-1] == torch.float32
