@@ -1,6 +1,7 @@
 """One code path for every device."""
 
 import contextlib
+import re
 
 import numpy as np
 import pyro
@@ -59,26 +60,11 @@ def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng):
 class HostReads(TorchFunctionMode):
     """Counts the calls that would wait for a GPU."""
 
-    NAMES = frozenset(
-        [
-            "item",
-            "tolist",
-            "numpy",
-            "cpu",
-            "nonzero",
-            "unique",
-            "equal",
-            "allclose",
-            "__bool__",
-            "__float__",
-            "__int__",
-            "__index__",
-        ]
-    )
+    NAMES = re.compile("item|tolist|numpy|cpu|nonzero|unique|equal|allclose|__(bool|float|int|index)__")
     count = 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        self.count += getattr(function, "__name__", "") in self.NAMES
+        self.count += bool(self.NAMES.fullmatch(getattr(function, "__name__", "")))
         return function(*args, **kwargs or {})
 
 

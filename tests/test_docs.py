@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -62,3 +63,15 @@ def test_wine_example_agrees_four_ways(run, rng):
 def test_device_benchmark(run):
     table = run("benchmarks/cuda_vs_cpu.py", "--sizes", "300x3", "--families", "gaussian")[0]["table"]
     assert table["cpu s"].notna().sum() == 6
+
+
+def test_parquet_example_equals_the_fit_in_memory(run):
+    table = run("examples/stream_parquet.py")[0]["table"]
+    np.testing.assert_allclose(table["streamed"], table["in memory"], atol=1e-4)
+
+
+def test_distributed_example_under_torchrun():
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", ROOT / "examples/distributed.py"]
+    output = subprocess.run(launch, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert "300,000 rows" in output

@@ -68,16 +68,25 @@ class Sparse:
         return total.index_add_(0, self.columns.flatten(), terms.flatten(0, 1))
 
     def add_gram(self, total: Tensor, weights: Tensor | None) -> None:
-        weighted = self.values if weights is None else self.values * weights[:, None]
-        total.view(-1).index_add_(0, self._pairs, (weighted[:, :, None] * self.values[:, None]).flatten())
+        """A pair adds to one side of the diagonal only, so the total must be made symmetric afterwards."""
+        places, products = self._pairs
+        total.view(-1).scatter_add_(
+            0, places.flatten(), (products if weights is None else products * weights).flatten()
+        )
 
     def variances(self, covariance: Covariance) -> Tensor:
-        pairs = covariance.matrix.view(-1).index_select(0, self._pairs).view(*self.values.shape, -1)
-        return torch.linalg.vecdot((pairs * self.values[:, None]).sum(2), self.values)
+        places, products = self._pairs
+        return covariance.matrix.take(places).mul_(products).sum(0)
 
     @cached_property
-    def _pairs(self) -> Tensor:
-        return (self.columns[:, :, None] * self.width + self.columns[:, None]).flatten()
+    def _pairs(self) -> tuple[Tensor, Tensor]:
+        """For each pair of a row's entries, its place in a flat square matrix and its share of the row's square."""
+        length = self.columns.shape[1]
+        first, second = torch.triu_indices(length, length, device=self.columns.device)
+        columns, values = self.columns.T.contiguous(), self.values.T.contiguous()
+        places = (columns * self.width).index_select(0, first).add_(columns.index_select(0, second))
+        products = values.index_select(0, first).mul_(values.index_select(0, second))
+        return places, products.mul_(1 + (first != second)[:, None])
 
 
 def designs(
@@ -91,7 +100,7 @@ def designs(
     for group in block.X.shifted(centre.cpu().numpy()).by_length():
         length = group[1].shape[1] + 2
         is_dense = length > width / 8 + 8
-        size = block_rows(device, width if is_dense else length**2 // 4)
+        size = block_rows(device, width if is_dense else length**2 // 2)
         for rows, columns, values in zip(
             *(torch.from_numpy(part).to(device).split(size) for part in group), strict=True
         ):

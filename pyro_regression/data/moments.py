@@ -109,7 +109,7 @@ def augmented_gram(rows: Source, shift: Tensor, precision: torch.dtype = torch.f
     with rows.summing(total):
         for part in _augmented_parts(rows, shift, precision):
             part.X.add_gram(total, part.weights)
-    return total
+    return (total + total.T) / 2
 
 
 def _augmented_parts(rows: Source, shift: Tensor, precision: torch.dtype = torch.float64) -> Iterator[Block]:

@@ -26,7 +26,8 @@ class Likelihood:
 
     def __init__(self, model: Model, rows: Source, moments: Moments, precision: torch.dtype) -> None:
         self.model, self.rows, self.precision, self.centre = model, rows, precision, moments.mean[:-1]
-        self.order = 2  # quadrature nodes per row; it rises when a guide proves too wide for it
+        # Quadrature nodes per row. It rises when a guide proves too wide for it.
+        self.order = min(quadrature_order(5 * (model.coordinates.linear_size / moments.count) ** 0.5), 6)
         self.stands_for = 1.0  # each row counts this many times, where the rows are a sample
         self.preconditioner: Tensor | None = None
         self.kept: Block | None = None
@@ -95,6 +96,7 @@ class Likelihood:
                 totals.cross.add_(X.transpose_times(rows.cross))
                 for name in ("value", "hyper_slope", "corner"):
                     getattr(totals, name).add_(getattr(rows, name))
+        totals = totals._replace(curvature=(totals.curvature + totals.curvature.T) / 2)
 
         order = self.order if root is None else max(self.order, self._order_for(peaks ** (1 / 16), grid))
         # Single precision serves only while it leaves the sds right to a thousandth.
