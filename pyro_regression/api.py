@@ -12,7 +12,7 @@ from pyro_regression.data.inputs import Missing
 from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide
-from pyro_regression.hardware import CPU, choose_device, choose_dtype
+from pyro_regression.hardware import CPU, choose_device, choose_dtype, row_precision
 from pyro_regression.inference import Settings
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
 from pyro_regression.pipeline import Inputs, fit_rows, on_every_rank, place, run, shared, working_on
@@ -135,4 +135,4 @@ def run_svi(
     settings.check_size(rows)
     with working_on(rows):
         placed, device = place(rows.distinct(), device)
-        return run(model, guide, rows, placed, Moments.of(placed, device, model.dtype), settings)
+        return run(model, guide, rows, placed, Moments.of(placed, device, row_precision(model.dtype)), settings)

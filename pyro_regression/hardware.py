@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,12 @@ def choose_dtype(dtype: Any) -> torch.dtype:
     raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
 
 
+def row_precision(dtype: torch.dtype) -> torch.dtype:
+    """For the costliest row products. Where torch is set to cut float32 products short, that is too few digits."""
+    is_cut = {torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision} & {"tf32", "bf16"}  # type: ignore[attr-defined]
+    return torch.float64 if is_cut else dtype
+
+
 class _Workspace:
     """Holds torch's process-wide settings for the length of some work, and then restores the user's.
 
@@ -73,13 +79,17 @@ class _Workspace:
             torch.set_num_threads(self.threads if numbers >= THREADED_NUMBERS else 1)
             Distribution.set_default_validate_args(False)
         try:
-            with torch.inference_mode(False), torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad(), _no_autocast("cpu"), _no_autocast("cuda"):
                 yield
         finally:
             with self.lock:
                 self.users -= 1
                 torch.set_num_threads(self.threads)
                 Distribution.set_default_validate_args(self.validates and not self.users)
+
+
+def _no_autocast(kind: str) -> AbstractContextManager[Any]:
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
 workspace = _Workspace()

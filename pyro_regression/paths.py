@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyro_regression.alerts import listing
+from pyro_regression.alerts import listing, warn
 from pyro_regression.data import Data, Rows
 from pyro_regression.data.folds import make_folds
 from pyro_regression.data.inputs import Missing
+from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, Gaussian, as_family
 from pyro_regression.hardware import progress_bar
 from pyro_regression.inference import Settings
@@ -59,7 +60,10 @@ def fit_path(
     formula = inputs.formula(fit_intercept)
     centred = fit_intercept if formula is None else formula.has_intercept
 
+    if is_stream(X):
+        raise TypeError("A path needs its rows in memory, not a source of blocks.")
     rows = inputs.rows(formula, family)
+    groups = y[groups] if formula is not None and isinstance(groups, str) else groups
     Settings().check_size(rows)
     with working_on(rows):
         if not rows.names:
@@ -78,6 +82,9 @@ def fit_path(
                 found = problem.solve(_penalties(kind, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.update)
                 errors.append(mean_deviance(placed.take(test).counted(), family, found).tolist())
 
+    curve = np.mean(errors, axis=0) if errors else np.zeros(1)
+    if len(curve) > 2 and curve.argmin() == len(curve) - 1 and curve[-1] < 0.99 * curve[-2]:
+        warn("The validation error is still falling at the smallest alpha; pass alphas= that go lower.")
     index = pd.Index(grid.tolist(), name="alpha")
     return Path(
         alphas=index.to_numpy(copy=True),
@@ -86,7 +93,7 @@ def fit_path(
         intercepts=sites["intercept"].cpu().numpy(),
         fold_errors=np.reshape(errors, (len(folds), len(grid))).T,
         error_name="mean squared error" if family.least_squares else "mean deviance",
-        fit_at=partial(_fit_at, rows, formula, family, kind, centred, whole.units.cpu()),
+        fit_at=partial(_fit_at, rows, formula, family, kind, centred, whole.units.cpu(), str(device)),
     )
 
 
@@ -119,7 +126,7 @@ def _grid(problem: Problem, kind: type[Prior], rows: Rows, count: int) -> torch.
         smallest = largest / 1000
     else:
         curvature = problem.curvature[problem.curvature > 1e-20 * problem.curvature.max()].tolist() or [1.0]
-        largest, smallest = 100 * sum(curvature), min(curvature) / 10_000
+        largest, smallest = 100 * sum(curvature), min(curvature) / 1e8
     return problem.slope.new_tensor(np.geomspace(largest, smallest, count))
 
 
@@ -130,8 +137,21 @@ def _fit_at(
     kind: type[Prior],
     centred: bool,
     units: torch.Tensor,
+    device: str,
     alpha: float,
 ) -> Fit:
+    if not 0 < alpha < np.inf:
+        raise ValueError(f"alpha must be positive and finite, not {alpha!r}.")
     prior = kind(scale=scale_of(kind, _penalties(kind, units.new_tensor(alpha), rows)) / units)  # type: ignore[call-arg]
     with working_on(rows):
-        return fit_rows(rows, formula, family, prior, Flat() if centred else None, centred, "delta", Settings())
+        return fit_rows(
+            rows,
+            formula,
+            family,
+            prior,
+            Flat() if centred else None,
+            centred,
+            "delta",
+            Settings(progress=False),
+            device,
+        )

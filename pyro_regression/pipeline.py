@@ -17,7 +17,7 @@ from pyro_regression.data.streams import Stream, is_stream
 from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family
 from pyro_regression.guides import make_guide
-from pyro_regression.hardware import CPU, THREADED_NUMBERS, choose_device, workspace
+from pyro_regression.hardware import CPU, THREADED_NUMBERS, choose_device, row_precision, workspace
 from pyro_regression.inference import Settings, train
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
 from pyro_regression.results import Fit, Sample
@@ -60,7 +60,7 @@ class Inputs:
         if may_be_empty and formula is not None:
             raise ValueError("A formula's levels and knots need all the rows in one place; give each rank a matrix.")
         try:
-            if formula is not None or not is_stream(self.X):
+            if formula is not None or not is_stream(self.X, self.y):
                 return self.rows(formula, family)
             if self.y is not None or any(values is not None for values in self.per_row.values()):
                 raise TypeError("With a source of blocks, y, weights, offset and trials go in each block.")
@@ -83,7 +83,7 @@ def on_every_rank(distributed: bool) -> AbstractContextManager[None]:
 def shared(own: Source | None, distributed: bool, settings: Settings, *options: object) -> tuple[Source, Settings]:
     """All the ranks' rows, and settings with one seed and one progress bar."""
     if distributed:
-        own = Shard(own, repr([replace(settings, seed=None, progress=False), *options]))
+        own = Shard(own, [replace(settings, seed=None, progress=False), *options])
         seed = own.agreed(settings.generator(CPU).initial_seed())
         settings = replace(settings, seed=seed, progress=settings.progress and not torch.distributed.get_rank())
     assert own is not None
@@ -114,7 +114,7 @@ def fit_rows(
 ) -> Fit:
     distinct = rows.distinct()
     placed, device = place(distinct, device)
-    moments = Moments.of(placed, device, dtype)
+    moments = Moments.of(placed, device, row_precision(dtype))
     model = build_model(distinct, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
     return run(model, make_guide(model, guide), rows, placed, moments, settings)
 

@@ -4,6 +4,7 @@ import json
 import os
 
 import numpy as np
+import torch
 from helpers import simulate
 
 import pyro_regression as pr
@@ -55,7 +56,7 @@ if __name__ == "__main__":
     results["bad value"] = error_of(X, y - 9 * rank)
     results["bad argument"] = error_of(X, y, guide="map" if rank else "auto")
     results["other columns"] = error_of(X[:, rank:], y)
-    results["other prior"] = error_of(X, y, prior=pr.Normal(scale=1 + rank))
+    results["other prior"] = error_of(X, y, prior=pr.Normal(scale=torch.full((2,), 1 + 1e-5 * rank)))
     results["failed pass"] = error_of(Breaks(X, y, lambda: 1 / (1 - rank)))
     if rank:
         print(json.dumps(results), flush=True)

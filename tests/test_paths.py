@@ -8,7 +8,7 @@ import pytest
 from helpers import simulate
 from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.metrics import mean_poisson_deviance
-from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -93,6 +93,29 @@ def test_glm_ridge_and_its_deviance(rng):
     path = pr.fit_path(X, labels, "normal", "bernoulli", alphas=[4.0], cv=2, standardize=False)
     np.testing.assert_allclose(path.coefs, LogisticRegression(C=1 / 4, tol=1e-12).fit(X, labels).coef_, atol=1e-6)
     assert path.prior_scales[0] == pytest.approx(0.5)
+
+
+def test_ridge_keeps_small_columns_beside_a_huge_one(rng):
+    X, y = design(rng, 200, 8)
+    X[:, 4] *= 1e8
+    path = pr.fit_path(X, y, "normal", alphas=[1.0], standardize=False, cv=None)
+    np.testing.assert_allclose(path.coefs.iloc[0], path.fit_at(1.0).coef, rtol=1e-8)
+
+
+def test_folds_are_scikit_learns(rng):
+    X, y, _ = simulate("bernoulli", rng, rows=103)
+    errors = [pr.fit_path(X, y, family="bernoulli", alphas=[0.01], cv=cv).fold_errors for cv in (5, StratifiedKFold())]
+    np.testing.assert_allclose(*errors)
+    resampled = [(rng.integers(0, 80, 80), np.arange(80, 103))]
+    peer = LassoCV(alphas=[0.01], cv=resampled, tol=1e-12).fit(X, y)
+    assert pr.fit_path(X, y, alphas=[0.01], cv=resampled, standardize=False).errors[0] == pytest.approx(peer.mse_path_)
+    with pytest.raises(ValueError, match="Shuffle or stratify"):
+        pr.fit_path(X, np.arange(103) < 9, family="poisson", alphas=2)
+
+
+def test_grid_that_ends_too_soon_says_so(linear):
+    with pytest.warns(pr.RegressionWarning, match="still falling"):
+        pr.fit_path(linear[0], linear[1] + 1e4 * linear[0][:, 0])
 
 
 def test_formula_path_and_its_choices(survey):

@@ -103,6 +103,19 @@ def test_memory_map_wide_stream_and_the_three_parts(rng, tmp_path):
         np.testing.assert_allclose(estimates(fit), estimates(expected), atol=1e-10)
 
 
+def test_source_may_reuse_its_buffer(rng):
+    class Reusing:
+        def __iter__(self):
+            buffer = np.empty((4, 31))
+            for part in np.split(data, 3):
+                buffer[:] = part
+                yield buffer[:, 1:], buffer[:, 0]
+
+    data = rng.standard_normal((12, 31))
+    fits = [pr.fit(*given, guide="delta") for given in [(Reusing(),), (data[:, 1:], data[:, 0])]]
+    np.testing.assert_allclose(*map(estimates, fits), atol=1e-6)
+
+
 def test_streamed_frames_keep_names_and_drop_missing_rows(linear):
     X, y = pd.DataFrame(linear[0], columns=list("abc")), linear[1].copy()
     y[[0, 1, 150]] = np.nan
@@ -149,6 +162,7 @@ def test_single_precision_is_accurate_or_falls_back(rng, family, collinear, monk
     monkeypatch.setattr(
         designs, "weighted_gram", lambda X, weights: used.extend([X.dtype] * (len(X) > 99)) or gram(X, weights)
     )
-    fit = pr.fit(X, y, family=family, seed=0, dtype=torch.float32)
+    with torch.autocast("cpu"):
+        fit = pr.fit(X, y, family=family, seed=0, dtype=torch.float32)
     assert_matches(fit.draws.iloc[:, :41], estimates(exact), exact.draws.std().to_numpy()[:41], tolerance=0.01)
     assert collinear or used[-1] == torch.float32

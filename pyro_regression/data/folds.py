@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pyro_regression.data.inputs import Data, as_series
 from pyro_regression.data.rows import Rows
@@ -23,12 +24,17 @@ def make_folds(cv: Any, rows: Rows, groups: Data, stratify: bool) -> list[Fold]:
         if not 2 <= int(cv) <= len(rows):
             raise ValueError(f"cv must be from 2 to the number of rows, {len(rows):,}, or None; it is {cv}.")
         return _consecutive(int(cv), y if stratify else np.zeros(len(y)))
-    if hasattr(cv, "get_n_splits"):
+    if hasattr(cv, "test_fold") or (isinstance(cv, Iterable) and not isinstance(cv, str)):  # in the user's positions
+        kept = np.full(total, -1)
+        kept[rows.origins] = np.arange(len(rows))
+        try:
+            pairs = [(kept[train], kept[test]) for train, test in (cv.split() if hasattr(cv, "test_fold") else cv)]
+        except IndexError as error:
+            raise ValueError(f"cv must hold pairs of positions among the {total:,} rows: {error}.") from error
+        folds = [(train[train >= 0], test[test >= 0]) for train, test in pairs]
+    elif hasattr(cv, "get_n_splits"):
         groups = None if groups is None else as_series(groups, "groups", total).to_numpy()[rows.origins]
         folds = list(cv.split(np.empty((len(rows), 1)), y, groups))
-    elif isinstance(cv, Iterable) and not isinstance(cv, str):
-        everything, origins = np.arange(total), rows.origins
-        folds = [tuple(np.flatnonzero(np.isin(origins, everything[part])) for part in fold) for fold in cv]
     else:
         raise TypeError(
             f"cv must be a number of folds, a scikit-learn splitter, pairs of positions or None, not {cv!r}."
@@ -48,9 +54,9 @@ def are_a_partition(folds: list[Fold], count: int) -> bool:
 
 
 def _consecutive(count: int, strata: np.ndarray) -> list[Fold]:
-    """Runs of rows in their given order, within each stratum."""
-    fold_of = np.empty(len(strata), int)
-    for number, stratum in enumerate(np.unique(strata)):
-        for fold, members in enumerate(np.array_split(np.flatnonzero(strata == stratum), count)):
-            fold_of[members] = count - 1 - fold if number % 2 else fold  # so that the spare rows spread evenly
+    """Runs of rows in their given order within each stratum, sized by dealing the strata out in turn."""
+    fold_of, dealt = np.empty(len(strata), int), 0
+    for stratum in pd.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        fold_of[members] = np.sort(np.arange(dealt, dealt := dealt + len(members)) % count)
     return [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in range(count)]

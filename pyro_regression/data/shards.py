@@ -6,15 +6,17 @@ the same steps and end with the same fit.
 
 import atexit
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import is_dataclass
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, distributed
+from torch.distributions import Distribution, Transform
 
 from pyro_regression.data.source import Block, NoRows, Source, joined
 from pyro_regression.data.tables import Table
@@ -32,9 +34,9 @@ def join_group() -> None:
         return
     if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ):
         raise ValueError("distributed=True needs a process group: start with torchrun, or call init_process_group.")
-    has_own_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    has_own_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", os.environ["WORLD_SIZE"]))
     if has_own_gpu:
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", os.environ["RANK"])))
     distributed.init_process_group("nccl" if has_own_gpu else "gloo", timeout=TIMEOUT)
     atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
 
@@ -55,12 +57,13 @@ def together(*totals: Tensor) -> Iterator[None]:
         yield
     except Exception as caught:
         error = caught
-    device = torch.device("cuda") if distributed.get_backend() == "nccl" else CPU
+    device = CPU if "cpu" in distributed.get_backend_config() else torch.device("cuda")
     failed = torch.tensor([float(error is not None)], dtype=torch.float64, device=device)
     message = torch.cat([failed, *(total.flatten().to(failed) for total in totals)])
     with _naming_a_lost_rank():
         distributed.all_reduce(message)
-    if message[0]:
+        any_failed = bool(message[0])
+    if any_failed:
         reports = gathered(error and (isinstance(error, ValueError | TypeError), f"{error}"))
         rank, (is_bad_input, text) = next((rank, report) for rank, report in enumerate(reports) if report)
         raise (ValueError if is_bad_input else RuntimeError)(f"On rank {rank}: {text}") from error
@@ -79,12 +82,12 @@ def _naming_a_lost_rank() -> Iterator[None]:
 class Shard(Source):
     """All the ranks' rows, of which this process holds `local`. That is None if it has none."""
 
-    def __init__(self, local: Source | None, options: str = "") -> None:
-        """Every rank must give the same `options`, the text of all else that shapes the fit."""
+    def __init__(self, local: Source | None, options: object = None) -> None:
+        """Every rank must give the same `options`: all else that shapes the fit."""
         self.local = None if local is None else local.counted()
         own = self.local and (len(self.local), self.local.dropped, self.local.labels)
         layout = local and (local.names, local.table.named, local.given, local.is_sparse)
-        reports = gathered((options, layout, own))
+        reports = gathered((_values(options), layout, own))
         if different := [rank for rank, report in enumerate(reports) if report[0] != reports[0][0]]:
             raise ValueError(f"Rank {different[0]} passed other arguments than rank 0; all must fit the same model.")
         holders = [(rank, layout, own) for rank, (_, layout, own) in enumerate(reports) if layout and own]
@@ -92,7 +95,9 @@ class Shard(Source):
             raise NoRows("No rank has any rows.")
         first, layout, _ = holders[0]
         if different := [rank for rank, other, _ in holders if other != layout]:
-            raise ValueError(f"Rank {different[0]}'s columns, weights, offset or trials are not those of rank {first}.")
+            raise ValueError(
+                f"Rank {different[0]}'s columns, sparsity, weights, offset or trials differ from rank {first}'s."
+            )
         if any(own[2] for *_, own in holders):
             raise TypeError("y must be numbers, since one rank need not hold every label; code them as 0 and 1.")
         names, named, self._given, self.is_sparse = layout
@@ -131,3 +136,16 @@ class Shard(Source):
 
     def agreed(self, value: T | None) -> T:
         return next(each for each in gathered(value) if each is not None)
+
+
+def _values(item: Any) -> Any:
+    """`item` as plain values that are equal wherever it means the same, on whatever device."""
+    if hasattr(item, "tolist"):
+        return _values(item.tolist())
+    if isinstance(item, Mapping):
+        return [(_values(key), _values(value)) for key, value in item.items()]
+    if isinstance(item, list | tuple):
+        return list(map(_values, item))
+    if is_dataclass(type(item)) or isinstance(item, Distribution | Transform):
+        return type(item).__name__, _values({name: x for name, x in vars(item).items() if not name.startswith("_")})
+    return item if isinstance(item, int | float | None) else str(item)

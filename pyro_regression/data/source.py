@@ -59,7 +59,8 @@ class Source:
 
     def whole(self, device: torch.device) -> Block:
         """All the rows in one dense block."""
-        return joined(list(self.blocks(device)))
+        # A source may fill the same buffer for every block.
+        return joined([Block._make(None if x is None else x.clone() for x in block) for block in self.blocks(device)])
 
     def counted(self) -> "Source":
         """The rows that say something: those with a weight, and with trials."""

@@ -14,10 +14,10 @@ from pyro_regression.data.tables import Table, as_table, is_frame
 from pyro_regression.hardware import CPU
 
 
-def is_stream(X: Any) -> bool:
+def is_stream(X: Any, y: Any = None) -> bool:
     """Whether X is a source of blocks, rather than a matrix."""
     if isinstance(X, list | tuple):
-        return bool(X) and isinstance(X[0], list | tuple) and len(X[0]) > 1 and hasattr(X[0][0], "__len__")
+        return isinstance(X[0], list | tuple) and len(X[0]) > 1 and hasattr(X[0][0], "__len__") if X else y is None
     return isinstance(X, Iterable) and not (is_frame(X) or hasattr(X, "shape") or isinstance(X, str | Mapping))
 
 

@@ -91,7 +91,7 @@ def as_array(values: Any, argument: str) -> np.ndarray:
     try:
         return np.asarray(values)
     except ValueError as error:
-        raise ValueError(f"{argument} must be rectangular, but its rows differ in length.") from error
+        raise ValueError(f"{argument} must be rectangular, with a number in each place, but is ragged.") from error
 
 
 def as_table(X: Any) -> Table:

@@ -35,6 +35,13 @@ class _Successes(_Counts):
         return log_odds(eta)
 
 
+class _FastBernoulli(dist.Bernoulli):
+    """The same density in half the operations, and with all its digits far out in the tails."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return logsigmoid((2 * value - 1) * self.logits)
+
+
 class Bernoulli(_Successes):
     """Yes or no. `link` is "logit", "probit" or "cloglog"."""
 
@@ -42,7 +49,7 @@ class Bernoulli(_Successes):
     takes_labels = True
 
     def distribution(self, eta: Tensor) -> dist.Distribution:
-        return dist.Bernoulli(logits=self.log_odds(eta))
+        return _FastBernoulli(logits=self.log_odds(eta))
 
     def supports(self, y: Tensor) -> Tensor:
         return (y == 0) | (y == 1)

@@ -40,7 +40,7 @@ def correct(
     learned = "prior_scale" in target.coordinates.transforms
     transport = (LearnedScaleTransport if learned else Transport)(target, guide)
     # A pass over a tiny problem costs the same for any number of chains. But R-hat reads high on short ones.
-    width = 100 if len(target.likelihood) + sum(transport.sizes) <= 128 else 40
+    width = 125 if len(target.likelihood) + sum(transport.sizes) <= 128 else 40
     chains = Chains(transport.log_prob, width, sum(transport.sizes), generator, tick)
     chains.warm_up()
 

@@ -17,8 +17,8 @@ class Chains:
     """Chains on x = centre + sd · y that advance together, one gradient pass at a time.
 
     The integrator moves y exactly as a standard Normal would, by rotation, and takes steps only for
-    what the density has beyond that. A quarter turn, which gives an independent draw, then needs two
-    or three steps in any number of dimensions.
+    what the density has beyond that. A quarter turn, which gives an independent draw, then needs one
+    to three steps in any number of dimensions.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Chains:
         tick: Callable[[], object],
     ) -> None:
         self.log_prob, self.generator, self.tick = log_prob, generator, tick
-        self.steps, self.passes, self.transitions = 2, 0, 0
+        self.steps, self.passes, self.transitions = 1, 0, 0
         self.y = randn(count, size, generator=generator)
         self.centre, self.sd = self.y.new_zeros(size), self.y.new_ones(size)
         self.divergences, self.longest_wait = self.y.new_zeros(()), self.y.new_zeros(count)
@@ -50,8 +50,8 @@ class Chains:
                 acceptance, draws = acceptance[donors], [draw[donors] for draw in draws]
             rate, change = float(acceptance.mean()), self._whiten(torch.cat(draws[1:]))
             # Long trajectories, as a Laplace prior's kinks need, buy acceptance at a worse rate.
-            enough = 0.8 if self.steps < 8 else 0.7
-            if rate < enough and self.steps < MOST_STEPS and (change < SETTLED or rate < 0.6):
+            enough = 0.9 if self.steps == 1 else 0.8 if self.steps < 8 else 0.7
+            if rate < enough and self.steps < MOST_STEPS and (change < SETTLED or rate < enough - 0.2):
                 self.steps = min(math.ceil(self.steps * (2 if rate < 0.5 else 1.3)), MOST_STEPS)
             elif window and change < SETTLED:
                 break

@@ -103,15 +103,18 @@ def hold_back_collapse(target: Target, found: Ascent) -> bool:
     return True
 
 
-def require_finite_maximum(target: Target, found: Ascent) -> None:
-    """Refuse a fit that is on its way to infinity: its steps move the linear predictor, but not the density."""
+def runs_away(target: Target, found: Ascent) -> bool:
+    """Whether a fit is on its way to infinity: its steps move the linear predictor, but not the density."""
     last, likelihood = found.last, target.likelihood
-    step = (last.next.loc - last.at.loc)[: target.size]
-    move = likelihood.basis @ step
-    if move @ likelihood.gram @ move > max(1e4 * last.distance, 1e-3) ** 2:
-        is_running = (step.abs() > 0.01 * step.abs().max()).tolist()[target.first :]
-        running = listing(compress(target.model.features, is_running)) or "the intercept"
+    move = likelihood.basis @ (last.next.loc - last.at.loc)[: target.size]
+    return bool(move @ likelihood.gram @ move > max(1e4 * last.distance, 1e-3) ** 2)
+
+
+def require_finite_maximum(target: Target, found: Ascent) -> None:
+    if runs_away(target, found):
+        step = (found.last.next.loc - found.last.at.loc)[: target.size].abs()
+        running = listing(compress(target.model.features, (step > 0.01 * step.max()).tolist()[target.first :]))
         raise ValueError(
-            f"The data are separated: the fit improves without end along {running}, as when a column "
-            f"splits the classes or a level has no events. A flat prior gives no finite answer; {_USE_A_PRIOR}."
+            f"The data are separated: the fit improves without end along {running or 'the intercept'}, as when a "
+            f"column splits the classes or a level has no events. A flat prior gives no finite answer; {_USE_A_PRIOR}."
         )

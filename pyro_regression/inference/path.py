@@ -15,7 +15,7 @@ from pyro_regression.data import Moments, Rows
 from pyro_regression.families import Family
 from pyro_regression.guides import Delta
 from pyro_regression.inference.ascent import EXACT, Ledger, ascend
-from pyro_regression.inference.identifiability import require_finite_maximum
+from pyro_regression.inference.identifiability import runs_away
 from pyro_regression.inference.lasso import Lasso
 from pyro_regression.inference.optimum import MOST_STEPS
 from pyro_regression.inference.quadratic import Quadratic
@@ -101,7 +101,11 @@ class Generalised:
 
         pinned = self.target.rescaled(1e-10 * float((self.units / spread).min()) / moments.count)
         null = ascend(pinned, Delta, cold_start(pinned), Ledger(MOST_STEPS), EXACT)
-        require_finite_maximum(pinned, null)
+        if runs_away(pinned, null):
+            raise ValueError(
+                "The rows of a fit, or of one of its folds, have only one class or no events. "
+                "Shuffle or stratify the folds, or use fewer."
+            )
         self.start, first = null.estimate, self.target.first
         rows_only, _ = self.target.expand_parts(self.start.loc, None)
         per_beta = 1 / (model.coordinates.unit[first:].to(spread) * self.units)

@@ -32,6 +32,13 @@ class Quadratic:
 
     def ridge(self, slope: Tensor, penalties: Tensor) -> Tensor:
         """A row (P + penalty · I)⁻¹ · slope for each penalty."""
+        sizes = self.diagonal[self.diagonal > 0]
+        if (
+            len(sizes) and sizes.max() > 1e4 * sizes.min()
+        ):  # eigenvalues would lose the small columns; Cholesky does not
+            ridges = ((penalty + 1e-14 * self.diagonal).diag() for penalty in penalties)
+            factors = (torch.linalg.cholesky_ex(self.matrix + ridge).L for ridge in ridges)
+            return torch.stack([torch.cholesky_solve(slope[:, None], factor)[:, 0] for factor in factors])
         values, vectors = torch.linalg.eigh(self.matrix)
         return (slope @ vectors / (values.clamp(min=0) + penalties[:, None])) @ vectors.T
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.guides import Delta, Guide
-from pyro_regression.hardware import progress_bar, workspace
+from pyro_regression.hardware import progress_bar, row_precision, workspace
 from pyro_regression.inference.identifiability import check_design, has_flat_prior, least_residual
 from pyro_regression.inference.natural import run_natural
 from pyro_regression.inference.outcome import Outcome
@@ -24,7 +24,7 @@ def train(model: Model, guide: Callable[..., Any], rows: Source, moments: Moment
     def make_target() -> Target:
         exact = moved(model, generator.device)
         check_design(exact, moments, posterior=not isinstance(guide, Delta))
-        return Target(exact, rows, moments, least_residual(exact, moments), model.dtype)
+        return Target(exact, rows, moments, least_residual(exact, moments), row_precision(model.dtype))
 
     with progress_bar(settings.progress, "SVI") as bar:
         if settings.optim is not None:

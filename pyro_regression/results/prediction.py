@@ -37,7 +37,7 @@ class Predictor:
 
     def expected(self, rows: Rows) -> np.ndarray:
         """The mean response, averaged over the draws."""
-        if len(self) > 4 * len(rows.names) + 4 and len(rows) > 64:
+        if self._has_few_columns and len(rows) > 64:
             return self.over(rows, self._expected_from_moments, width=len(rows.names) + 8)
         return self.over(rows, lambda block: self.mean(block).mean(1))
 
@@ -63,9 +63,7 @@ class Predictor:
         with seeded(seed):
             compute = self._of_kind(kind)
             if kind == "response" and self.model.family.additive:
-                # A row's quantiles need no noise of its own, and are then the same in any company.
-                noise = self._stratified_noise()
-                return self.over(rows, lambda block: _quantiles(self.linear(block).add_(noise), tail, True))
+                return self._additive_quantiles(rows, tail)
             return self.over(rows, lambda block: _quantiles(compute(block), tail, kind != "response"))
 
     def linear(self, block: Block) -> Tensor:
@@ -118,21 +116,50 @@ class Predictor:
         draws = torch.column_stack([self._intercept, self.sites["coef"]])
         return draws.mean(0), torch.linalg.qr(draws - draws.mean(0), mode="r").R.T / len(self) ** 0.5
 
-    def _expected_from_moments(self, block: Block) -> Tensor:
-        """Where a fit is sure of a row, two points stand in for thousands of draws."""
+    @property
+    def _has_few_columns(self) -> bool:
+        """Whether a row's moments are much cheaper than its draws."""
+        return len(self) > 4 * self.sites["coef"].shape[1] + 4
+
+    def _linear_moments(self, block: Block) -> tuple[Tensor, Tensor]:
         mean, root = self._moments
         eta = block.X @ mean[1:] + mean[0] + (0 if block.offset is None else block.offset)
-        sd = (block.X @ root[1:]).add_(root[0]).norm(dim=1)
+        return eta, (block.X @ root[1:]).add_(root[0]).norm(dim=1)
+
+    def _expected_from_moments(self, block: Block) -> Tensor:
+        """Where a fit is sure of a row, two points stand in for thousands of draws."""
+        eta, sd = self._linear_moments(block)
         result = self.model.family.mean(torch.column_stack([eta - sd, eta + sd]), _column(block.trials)).mean(1)
-        for rows in (sd > NARROW).nonzero()[:, 0].split(256):
-            result[rows] = self.mean(block.rows(rows)).mean(1)
-        return result
+        return _amended(result, sd > NARROW, block, lambda part: self.mean(part).mean(1))
+
+    def _additive_quantiles(self, rows: Rows, tail: float) -> np.ndarray:
+        """A row needs no noise of its own here, so its quantiles are the same in any company."""
+        noise = self._stratified_noise()
+        bounds, spread = _quantiles(noise[None].clone(), tail, True), noise.quantile(0.841) - noise.quantile(0.159)
+
+        def exact(block: Block) -> Tensor:
+            return _quantiles(self.linear(block).add_(noise), tail, True)
+
+        def from_moments(block: Block) -> Tensor:
+            """Where the fit's own doubt is a tenth of the noise, it only widens that by half a percent."""
+            eta, sd = self._linear_moments(block)
+            result = eta[:, None] + bounds * (1 + (2 * sd / spread) ** 2).sqrt()[:, None]
+            return _amended(result, sd > spread / 20, block, exact)
+
+        return self.over(rows, from_moments, len(rows.names) + 8) if self._has_few_columns else self.over(rows, exact)
 
     def _stratified_noise(self, strata: int = 50) -> Tensor:
         """Noise for each draw, taken in turn from each fiftieth of its distribution."""
         zeros = self._intercept.new_zeros(strata, len(self))
         ordered = self.model.family.sample(zeros, **self.model.parameters(self.sites)).sort(0).values
         return ordered.gather(0, torch.randperm(max(len(self), strata), device=CPU)[None, : len(self)] % strata)[0]
+
+
+def _amended(result: Tensor, where: Tensor, block: Block, compute: Callable[[Block], Tensor]) -> Tensor:
+    """`result` with some rows computed from the draws after all."""
+    for rows in where.nonzero()[:, 0].split(128) if where.any() else ():
+        result[rows] = compute(block.rows(rows))
+    return result
 
 
 def _column(vector: Tensor | None) -> Tensor | None:
