@@ -71,6 +71,9 @@ class _Workspace:
     @contextmanager
     def __call__(self, numbers: int) -> Iterator[None]:
         """For work whose operations touch about this many `numbers`."""
+        # Until glibc has seen a block this large freed, it returns each temporary's pages to the kernel,
+        # and faulting them in again takes a third of a pass.
+        np.empty(4_000_000)
         with self.lock:
             current = torch.get_num_threads(), Distribution._validate_args
             if not self.users:  # a later one would find the settings of the first

@@ -30,10 +30,11 @@ class Dense:
     precision: torch.dtype = torch.float64
 
     def times(self, right: Tensor) -> Tensor:
-        return self.matrix @ right
+        # With several vectors, each one's results lie side by side, as the work on them wants.
+        return self.matrix @ right if right.ndim == 1 else (right.T @ self.matrix.T).T
 
     def transpose_times(self, right: Tensor) -> Tensor:
-        return self.matrix.T @ right
+        return self.matrix.T @ right if right.ndim == 1 else (right.T @ self.matrix).T
 
     def add_gram(self, total: Tensor, weights: Tensor | None) -> None:
         total += weighted_gram(self._rounded, None if weights is None else weights.to(self.precision))

@@ -40,7 +40,8 @@ def correct(
     learned = "prior_scale" in target.coordinates.transforms
     transport = (LearnedScaleTransport if learned else Transport)(target, guide)
     # A pass over a tiny problem costs the same for any number of chains. But R-hat reads high on short ones.
-    width = 125 if len(target.likelihood) + sum(transport.sizes) <= 128 else 40
+    is_tiny = len(target.likelihood) + sum(transport.sizes) <= 128
+    width = 40 if not is_tiny else 125 if target.model.family.least_squares else 100
     chains = Chains(transport.log_prob, width, sum(transport.sizes), generator, tick)
     chains.warm_up()
 

@@ -50,7 +50,7 @@ class Chains:
                 acceptance, draws = acceptance[donors], [draw[donors] for draw in draws]
             rate, change = float(acceptance.mean()), self._whiten(torch.cat(draws[1:]))
             # Long trajectories, as a Laplace prior's kinks need, buy acceptance at a worse rate.
-            enough = 0.9 if self.steps == 1 else 0.8 if self.steps < 8 else 0.7
+            enough = 0.85 if self.steps == 1 else 0.8 if self.steps < 8 else 0.7
             if rate < enough and self.steps < MOST_STEPS and (change < SETTLED or rate < enough - 0.2):
                 self.steps = min(math.ceil(self.steps * (2 if rate < 0.5 else 1.3)), MOST_STEPS)
             elif window and change < SETTLED:

@@ -69,7 +69,7 @@ class Likelihood:
         points, hyper = u.detach().T.contiguous(), theta.detach().requires_grad_()
         with self._summing(value, by_u, by_theta):
             for block in self._blocks(len(u)):
-                eta = block.X.times(points).T.contiguous().requires_grad_()
+                eta = block.X.times(points).T.requires_grad_()
                 values = self._log_prob(block, eta, None, hyper)
                 slope, hyper_slope = gradients(values.sum(), [eta, hyper])
                 value += values.detach()
