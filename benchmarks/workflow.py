@@ -1,0 +1,87 @@
+"""Every feature through every interface, small and large, beside a peer that has it: python workflow.py"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import statsmodels.formula.api as smf
+from measure import measured, report
+from problems import Problem
+from sklearn.linear_model import BayesianRidge, LogisticRegression
+
+import pyro_regression as pr
+from pyro_regression.sklearn import BayesianClassifier, BayesianRegressor
+
+LOO_ROWS = 10_000
+FIRST_SUMMARY = {
+    "ours": "import pyro_regression as pr; print(pr.fit('y ~ x', d).summary())",
+    "statsmodels": "import statsmodels.formula.api as smf; print(smf.ols('y ~ x', d).fit().summary())",
+    "Bambi": "import bambi, arviz; print(arviz.summary(bambi.Model('y ~ x', d).fit(inference_method='nutpie')))",
+}
+
+
+def tasks(rows, path):
+    """(task, our call, the peer's name, its call)"""
+    X, y = Problem("gaussian", rows, 10).data()
+    table, labels = pd.DataFrame(X).add_prefix("x"), y > 0
+    frame = table.assign(y=y, g=np.random.default_rng(0).choice([f"level {i}" for i in range(20)], rows))
+    formula, polars_frame = "y ~ g + " + " + ".join(table), pl.from_pandas(frame)
+    fit, peer, few = pr.fit(formula, frame), smf.ols(formula, frame).fit(), pr.fit(formula, frame[:LOO_ROWS])
+    classifier, logistic = BayesianClassifier().fit(X, labels), LogisticRegression().fit(X, labels)
+    return [
+        ("fit arrays", lambda: pr.fit(X, y), "BayesianRidge", lambda: BayesianRidge().fit(X, y)),
+        ("fit pandas", lambda: pr.fit(table, y), "BayesianRidge", lambda: BayesianRidge().fit(table, y)),
+        ("fit estimator", lambda: BayesianRegressor().fit(X, y), "BayesianRidge", lambda: BayesianRidge().fit(X, y)),
+        ("fit formula", lambda: pr.fit(formula, frame), "statsmodels", lambda: smf.ols(formula, frame).fit()),
+        ("fit formula, polars", lambda: pr.fit(formula, polars_frame), None, None),
+        ("fit classifier", lambda: BayesianClassifier().fit(X, labels), "lbfgs", lambda: logistic.fit(X, labels)),
+        ("predict one row", lambda: fit.predict(frame[:1]), "statsmodels", lambda: peer.predict(frame[:1])),
+        ("predict", lambda: fit.predict(frame), "statsmodels", lambda: peer.predict(frame)),
+        ("predict_proba", lambda: classifier.predict_proba(X), "lbfgs", lambda: logistic.predict_proba(X)),
+        (
+            "intervals",
+            lambda: fit.predict_interval(frame),
+            "statsmodels",
+            lambda: peer.get_prediction(frame).conf_int(True),
+        ),
+        ("summary", fit.summary, "statsmodels", peer.summary),
+        (f"LOO of at most {LOO_ROWS:,} rows", few.loo, None, None),
+        ("to_arviz", fit.to_arviz, None, None),
+        ("save", lambda: fit.save(path), None, None),
+        ("load", lambda: pr.load(path), None, None),
+    ]
+
+
+def first_summary(tool, python):
+    data = (
+        "import numpy, pandas; d = pandas.DataFrame(numpy.random.default_rng(0).random((500, 2)), columns=['x', 'y'])"
+    )
+    done, times, _ = measured(
+        lambda: subprocess.run([python, "-c", f"{data}; {FIRST_SUMMARY[tool]}"], capture_output=True)
+    )
+    return min(times) if done.returncode == 0 else None
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in (500, 1_000_000):
+            for task, ours, name, theirs in tasks(rows, Path(folder) / "fit.nc"):
+                _, times, memory = measured(ours, most=5, patience=3)
+                peer_seconds = theirs and min(measured(theirs, most=5, patience=3)[1])
+                report(task=task, rows=rows, seconds=min(times), MB=memory, peer=name, peer_seconds=peer_seconds)
+    seconds = first_summary("ours", sys.executable)
+    for name, python in {
+        "statsmodels": sys.executable,
+        "Bambi": sys.argv[-1] if sys.argv[1:] else sys.executable,
+    }.items():
+        report(
+            task="import to first summary",
+            rows=500,
+            seconds=seconds,
+            peer=name,
+            peer_seconds=first_summary(name, python),
+        )
