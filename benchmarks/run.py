@@ -79,7 +79,12 @@ def points(options):
     for row in rows:
         expected, (problem, penalty) = references.get(row["number"], np.nan), POINTS[row["number"]]
         error = np.max(np.abs(row["coef"] - expected)) / np.max(np.abs(expected))
-        row |= {"problem": f"{problem}, {penalty}", "seconds": min(row["times"]), "MB": row["memory"], "error": error}
+        row |= {
+            "problem": f"{problem}, {penalty}".removesuffix(", none"),
+            "seconds": min(row["times"]),
+            "MB": row["memory"],
+            "error": error,
+        }
     table = pd.DataFrame(rows).sort_values("number", kind="stable")
     show(with_ratios(table[["problem", "tool", "seconds", "MB", "error"]]))
 
@@ -110,7 +115,7 @@ def show(table):
             return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 1 else f"{value:.3g}"
         return "" if pd.isna(value) else f"{value:,}" if isinstance(value, int) else str(value)
 
-    table = table.assign(MB=table.MB.round())
+    table = table.assign(MB=table.MB.clip(lower=0).round() + 0.0)
     if "problem" in table:
         table["problem"] = table.problem.mask(table.problem.duplicated())
     for row in [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]:

@@ -103,9 +103,10 @@ def _unit_diagonal(gram: Tensor) -> tuple[Tensor, Tensor]:
 
 def psd_root(gram: Tensor) -> Tensor:
     """A matrix whose Gram matrix is `gram`, with any negative eigenvalues taken as zero."""
-    root, failed = torch.linalg.cholesky_ex(gram, upper=True)
+    is_empty = gram.diagonal() == 0  # a flat prior leaves such a row, and need not cost the eigenvalues
+    root, failed = torch.linalg.cholesky_ex(gram + is_empty.diag(), upper=True)
     if not failed:
-        return root
+        return root.masked_fill_(is_empty[:, None], 0)
     scaled, norms = _unit_diagonal(gram)
     values, vectors = torch.linalg.eigh(scaled)
     return values.clamp(min=0).sqrt()[:, None] * vectors.T * norms

@@ -49,9 +49,8 @@ class Inputs:
             if formula is None:
                 rows = read_rows(as_table(self.X), self.y, self.missing, **self.per_row)
             else:
-                rows = formula.training_rows(
-                    self.y if isinstance(self.X, str) else self.X, self.missing, **self.per_row
-                )
+                frame = self.y if isinstance(self.X, str) else self.X
+                rows = formula.training_rows(frame, self.missing, **self.per_row)
             family.check(rows)
         return rows
 
@@ -126,14 +125,5 @@ def run(
     sites, means = ({name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates))
     sample = Sample(len(rows), rows.dropped, rows.labels)
     seed = settings.generator(CPU).initial_seed() ^ 2  # not the stream that made the posterior's draws
-    return Fit(
-        model,
-        guide,
-        np.array(losses),
-        diagnostics,
-        sites,
-        means,
-        sample,
-        seed,
-        rows if isinstance(rows, Rows) else None,
-    )
+    kept = rows if isinstance(rows, Rows) else None
+    return Fit(model, guide, np.array(losses), diagnostics, sites, means, sample, seed, kept)

@@ -1,5 +1,6 @@
 """scikit-learn estimators around `pr.fit`."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -21,22 +22,17 @@ from pyro_regression.families import Family, as_family
 from pyro_regression.model import InterceptPrior, PriorSpec
 
 
+@dataclass(repr=False, eq=False)
 class _Estimator(BaseEstimator):
-    def __init__(
-        self,
-        family: str | Family = "gaussian",
-        prior: PriorSpec = None,
-        guide: str = "auto",
-        *,
-        intercept_prior: InterceptPrior = None,
-        fit_intercept: bool = True,
-        draws: int = 4000,
-        device: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.family, self.prior, self.guide = family, prior, guide
-        self.intercept_prior, self.fit_intercept = intercept_prior, fit_intercept
-        self.draws, self.device, self.random_state = draws, device, random_state
+    family: str | Family = "gaussian"
+    prior: PriorSpec = None
+    guide: str = "auto"
+    _: KW_ONLY
+    intercept_prior: InterceptPrior = None
+    fit_intercept: bool = True
+    draws: int = 4000
+    device: str = "auto"
+    random_state: Any = None
 
     def _fit(self, X: Data, y: np.ndarray, sample_weight: Data) -> Self:
         options = self.get_params(deep=False)
@@ -75,31 +71,11 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         return self.fit_.predict(X), self.fit_.posterior("an sd").sds(self.fit_.model.new_rows(X))
 
 
+@dataclass(repr=False, eq=False)
 class BayesianClassifier(ClassifierMixin, _Estimator):
     """Bayesian classification of two classes. `family` may be a `pr.families.Bernoulli` with another link."""
 
-    def __init__(
-        self,
-        family: str | Family = "bernoulli",
-        prior: PriorSpec = None,
-        guide: str = "auto",
-        *,
-        intercept_prior: InterceptPrior = None,
-        fit_intercept: bool = True,
-        draws: int = 4000,
-        device: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        super().__init__(
-            family,
-            prior,
-            guide,
-            intercept_prior=intercept_prior,
-            fit_intercept=fit_intercept,
-            draws=draws,
-            device=device,
-            random_state=random_state,
-        )
+    family: str | Family = "bernoulli"
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         if not as_family(self.family).takes_labels:

@@ -48,6 +48,21 @@ class Dense:
         return self.matrix.to(self.precision)
 
 
+class Identity:
+    """For rows so few that each has a coordinate of its own."""
+
+    def times(self, right: Tensor) -> Tensor:
+        return right
+
+    transpose_times = times
+
+    def add_gram(self, total: Tensor, weights: Tensor) -> None:
+        total.diagonal().add_(weights)
+
+    def variances(self, covariance: Covariance) -> Tensor:
+        return covariance.root.square().sum(1)
+
+
 @dataclass(frozen=True)
 class Sparse:
     """Rows with equally many entries, so that a row costs the square of those rather than of the columns."""

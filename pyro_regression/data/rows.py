@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyro_regression.data.source import Block, Source, block_rows
 from pyro_regression.data.tables import Table, is_sparse
-from pyro_regression.hardware import has_room
+from pyro_regression.hardware import CPU, has_room
 from pyro_regression.numerics import moved
 
 PER_ROW = ("y", "weights", "offset", "trials")
@@ -31,7 +31,7 @@ class Rows(Source):
         return len(self.table if self.positions is None else self.positions)
 
     @property
-    def given(self) -> frozenset[str]:
+    def given(self) -> frozenset[str]:  # type: ignore[override]
         return frozenset(self.vectors)
 
     @property
@@ -87,7 +87,7 @@ class Rows(Source):
         if len(self) > min(2 * len(self.names), 500):
             return self
         rows = self.counted()
-        block = rows.block(torch.device("cpu"))
+        block = rows.block(CPU)
         keys = torch.column_stack([part for part in block._replace(weights=None) if part is not None]).numpy()
         _, first, group = np.unique(np.ascontiguousarray(keys).view(f"V{8 * keys.shape[1]}"), True, True)
         weights, rows = np.bincount(group.ravel(), rows.vectors.get("weights")), rows.take(first)
@@ -116,8 +116,7 @@ class Rows(Source):
 
     def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
         size = block_rows(device, len(self.names) + width)
-        if sparse and self.is_sparse:  # larger, since they are split again by the rows' lengths
-            size = block_rows(device, self.table.source.nnz // max(len(self.table), 1) // 4 + width) * (
-                4 if width < 64 else 1
-            )
+        if sparse and self.is_sparse:  # light work takes more rows, since it splits them again by their lengths
+            per_row = self.table.source.nnz // max(len(self.table), 1)
+            size = block_rows(device, per_row // 4 + width) * (4 if width < 64 else 1)
         return (self.block(device, slice(start, start + size), sparse) for start in range(0, len(self), size))

@@ -100,16 +100,9 @@ class Shard(Source):
             )
         if any(own[2] for *_, own in holders):
             raise TypeError("y must be numbers, since one rank need not hold every label; code them as 0 and 1.")
-        names, named, self._given, self.is_sparse = layout
+        names, named, self.given, self.is_sparse = layout
         self.table = Table(np.empty((0, len(names))), names, named)
         self.count, self.dropped = sum(own[0] for *_, own in holders), sum(own[1] for *_, own in holders)
-
-    def __len__(self) -> int:
-        return self.count
-
-    @property
-    def given(self) -> frozenset[str]:
-        return self._given
 
     def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
         return iter(()) if self.local is None else self.local.blocks(device, width, sparse)

@@ -35,19 +35,16 @@ class Source:
     table: Table  # for the columns' names, at least
     labels: tuple[str, ...] | None = None  # what the values 0, 1, … of a text response stand for
     dropped: int = 0  # rows, for their missing values
+    count: int  # of the rows, on all processes
+    given: frozenset[str]  # which of y, weights, offset and trials they have
     is_sparse: bool
 
     def __len__(self) -> int:
-        raise NotImplementedError
+        return self.count
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.table.names
-
-    @property
-    def given(self) -> frozenset[str]:
-        """Which of y, weights, offset and trials the rows have."""
-        raise NotImplementedError
 
     def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
         """This process's rows, in blocks sized for work that holds `width` numbers a row beside the design."""

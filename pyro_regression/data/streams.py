@@ -31,20 +31,13 @@ class Stream(Source):
                 "whose __iter__ starts over, such as a DataLoader or a list."
             )
         self.source, self.missing, self.check = source, missing, check
-        self.count, self._given = 0, frozenset[str]()
+        self.count, self.given = 0, frozenset[str]()
         self.fingerprint: list[int] | None = None
         for rows in self._parts():
             self.count += len(rows)
             self.dropped += rows.dropped
         if not self.count:
             raise NoRows("The source of blocks gave no rows.")
-
-    def __len__(self) -> int:
-        return self.count
-
-    @property
-    def given(self) -> frozenset[str]:
-        return self._given
 
     def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
         for rows in self._parts():
@@ -82,10 +75,10 @@ class Stream(Source):
         if not is_pair or not isinstance(per_row, Mapping) or not set(per_row) <= {"weights", "offset", "trials"}:
             raise TypeError("A block must be (X, y), or (X, y, {'weights': …, 'offset': …, 'trials': …}).")
         rows = read_rows(as_table(item[0]), item[1], self.missing, **per_row)
-        if not self._given:
-            self.table, self._given = Table(np.empty((0, len(rows.names))), rows.names, rows.table.named), rows.given
+        if not self.given:
+            self.table, self.given = Table(np.empty((0, len(rows.names))), rows.names, rows.table.named), rows.given
             self.is_sparse = rows.is_sparse
-        if rows.names != self.names or rows.given != self._given:
+        if rows.names != self.names or rows.given != self.given:
             raise ValueError("Its columns, weights, offset or trials are not those of the first block.")
         if rows.labels is not None:
             raise TypeError("y must be numbers, since one block need not hold every label; code them as 0 and 1.")

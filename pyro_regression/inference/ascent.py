@@ -118,11 +118,8 @@ def _reverses(here: Visit, there: Visit) -> bool:
     """Whether the guide's width swings back and forth, as it does where the curvature depends steeply on it."""
     if here.at.spread is None or there.at.spread is None or there.next.spread is None:
         return False
-    before, after = (
-        there.at.spread.log_det() - here.at.spread.log_det(),
-        there.next.spread.log_det() - there.at.spread.log_det(),
-    )
-    return bool(after / before < -0.5)
+    first, second, third = (spread.log_det() for spread in (here.at.spread, there.at.spread, there.next.spread))
+    return bool((third - second) / (second - first) < -0.5)
 
 
 def _within_rounding(here: Visit) -> bool:

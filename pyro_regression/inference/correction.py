@@ -42,7 +42,8 @@ def correct(
     # A pass over a tiny problem costs the same for any number of chains. But R-hat reads high on short ones.
     is_tiny = len(target.likelihood) + sum(transport.sizes) <= 128
     width = 40 if not is_tiny else 125 if target.model.family.least_squares else 100
-    chains = Chains(transport.log_prob, width, sum(transport.sizes), generator, tick)
+    # A learned scale has long tails, in which a trajectory of one step sticks.
+    chains = Chains(transport.log_prob, width, sum(transport.sizes), 2 if learned else 1, generator, tick)
     chains.warm_up()
 
     length, spacing = 2 * math.ceil(max(draws, FEWEST_DRAWS) / width / 2), 1.0

@@ -33,6 +33,9 @@ class Curvature:
     @cached_property
     def root(self) -> Tensor:
         """The matrix A for which P = AᵀA + diag(diagonal). Negative curvature in the core counts as none."""
+        weights = self.core.diagonal()
+        if self.core.count_nonzero() == weights.count_nonzero():  # the basis is the rows themselves
+            return weights.clamp(min=0).sqrt()[:, None] * self.basis
         return psd_root(self.core) @ self.basis
 
     @cached_property

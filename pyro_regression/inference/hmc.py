@@ -26,11 +26,12 @@ class Chains:
         log_prob: Callable[[Tensor], Tensor],
         count: int,
         size: int,
+        steps: int,
         generator: torch.Generator,
         tick: Callable[[], object],
     ) -> None:
         self.log_prob, self.generator, self.tick = log_prob, generator, tick
-        self.steps, self.passes, self.transitions = 1, 0, 0
+        self.steps, self.passes, self.transitions = steps, 0, 0
         self.y = randn(count, size, generator=generator)
         self.centre, self.sd = self.y.new_zeros(size), self.y.new_ones(size)
         self.divergences, self.longest_wait = self.y.new_zeros(()), self.y.new_zeros(count)
@@ -115,6 +116,6 @@ class Chains:
         noise = 2 * math.sqrt((1 + math.log(draws.shape[1])) / len(draws))
         changes = torch.stack([draws.mean(0), draws.std(0).clamp(min=0.1).log()])
         mean, log_sd = changes * (changes.abs() > noise)
-        self.centre, self.sd, self.y = (self._to_x(mean), self.sd * log_sd.exp(), (self.y - mean) / log_sd.exp())
+        self.centre, self.sd, self.y = self._to_x(mean), self.sd * log_sd.exp(), (self.y - mean) / log_sd.exp()
         self.value, self.force = self._evaluate(self.y)
         return float(changes.abs().max()) - noise

@@ -41,9 +41,9 @@ def check_design(model: Model, moments: Moments, posterior: bool) -> None:
             raise ValueError(
                 f"{_aliasing(names)}, so a flat prior gives no unique answer. Drop some, or {_USE_A_PRIOR}."
             )
-    for name in (
-        name for name in model.free_parameters if isinstance(model.hyperpriors[name], dist.MaskedDistribution)
-    ):
+    for name in model.free_parameters:
+        if not isinstance(model.hyperpriors[name], dist.MaskedDistribution):
+            continue
         if moments.count <= flat_count + posterior:
             raise ValueError(f"There are too few rows to estimate {name} under a flat prior; give it a proper one.")
         if posterior and name in model.family.open_ended:
@@ -65,9 +65,8 @@ def _aliased(model: Model, moments: Moments) -> torch.Tensor:
     # Wide columns always depend on each other. Only a constant or a copy is worth a word.
     columns = moments.columns(centred)[:, :-1] / moments.count**0.5
     constant = columns.norm(dim=0) <= ROUNDING * moments.mean[:-1].abs()
-    _, group, sizes = torch.cat([columns, moments.mean[None, :-1]]).unique(
-        dim=1, return_inverse=True, return_counts=True
-    )
+    signatures = torch.cat([columns, moments.mean[None, :-1]])
+    _, group, sizes = signatures.unique(dim=1, return_inverse=True, return_counts=True)
     return constant | (sizes[group] > 1)
 
 
@@ -94,12 +93,12 @@ def least_residual(model: Model, moments: Moments) -> float:
 def hold_back_collapse(target: Target, found: Ascent) -> bool:
     """Under a link, a perfect fit shows only as a precision that runs away. Put a floor under the residuals then."""
     model, sites = target.model, target.coordinates.hyperparameters(found.estimate.loc[target.size :])
-    if model.family.link == "identity" or target.least_residual or not model.free_parameters:
+    if model.family.link == "identity" or target.prior.least_residual or not model.free_parameters:
         return False
     if model.family.information(**model.parameters(sites)) < 1e10:
         return False
     warn(_PERFECT.format(f"{model.free_parameters[0]} is as large as rounding allows"))
-    target.least_residual = 1e-4 * target.moments.count**0.5
+    target.prior.least_residual = 1e-4 * target.moments.count**0.5
     return True
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.data import Block, Moments, Rows, Source
-from pyro_regression.data.designs import Covariance, Dense, designs
+from pyro_regression.data.designs import Covariance, Dense, Identity, designs
 from pyro_regression.data.source import block_rows
 from pyro_regression.inference.derivatives import Derivatives, Grid, differentiate, gradients
 from pyro_regression.model import Model
@@ -30,19 +30,19 @@ class Likelihood:
         self.order = min(quadrature_order(5 * (model.coordinates.linear_size / moments.count) ** 0.5), 6)
         self.stands_for = 1.0  # each row counts this many times, where the rows are a sample
         self.preconditioner: Tensor | None = None
-        self.kept: Block | None = None
+        self.kept: Block | None = None  # the rows, where they are few enough to hold ready
         level, width, root = model.coordinates.level, len(self.centre) + 1, moments.root[:, :-1]
 
         if model.family.least_squares:
             # These few rows have the Gram matrix and total weight of the data, and so the same likelihood.
             weight = moments.count / len(root)
             matrix, y = root / weight**0.5, moments.root[:, -1] / weight**0.5
-            self.kept, level = Block(eye(len(y), y), y, torch.full_like(y, weight)), level - moments.mean[-1]
-            root = self.kept.X * weight**0.5
+            weights = torch.full_like(y, weight)
+            self.kept, level = Block(Identity(), y, weights), level - moments.mean[-1]
         elif len(rows) <= width:
             block = rows.whole(model.device)
-            matrix, self.kept = with_ones(block.X, self.centre), block._replace(X=eye(len(rows), level))
-            root = self.kept.X if block.weights is None else block.weights.sqrt().diag()
+            matrix, self.kept = with_ones(block.X, self.centre), block._replace(X=Identity())
+            weights = torch.ones_like(matrix[:, 0]) if block.weights is None else block.weights
         elif rows.is_sparse:  # a mean would fill its columns, and a preconditioner its rows
             matrix, self.centre = eye(width, root), moments.shift[:-1]
             root = root + root[:, :1] * torch.nn.functional.pad(moments.mean[:-1] - self.centre, (1, 0))
@@ -51,19 +51,20 @@ class Likelihood:
             root = root if self.preconditioner is None else root @ self.preconditioner
             if isinstance(rows, Rows) and len(rows) * width <= KEPT_NUMBERS:
                 (block,) = self._designs(rows.whole(model.device))
-                self.kept = block._replace(X=block.X.matrix)
-        self.gram = root.T @ root  # of all the blocks' X, weighted
+                self.kept = block._replace(X=Dense(block.X.matrix))
+        self._is_identity = self.kept is not None and isinstance(self.kept.X, Identity)
+        self.gram = weights.diag() if self._is_identity else root.T @ root  # of all the blocks' X, weighted
         self.lift = matrix[:, 0]  # what a unit of intercept adds to u
         self.basis, self.base = model.coordinates.design(matrix, self.centre), self.lift * level
 
     def __len__(self) -> int:
         """The number of rows that a pass visits."""
-        return len(self.rows if self.kept is None else self.kept.X)
+        return len(self.rows if self.kept is None else self.kept.y)  # type: ignore[arg-type]
 
     def log_prob(self, u: Tensor, theta: Tensor) -> Tensor:
         """The log likelihood at each of a batch of points. It can be differentiated once."""
-        if self.kept is not None and self._block_rows(len(u)) >= len(self):
-            return self._log_prob(self.kept._replace(X=Dense(self.kept.X)), u @ self.kept.X.T, None, theta)
+        if self.kept is not None and self._is_one_block(len(u)):
+            return self._log_prob(self.kept, u if self._is_identity else u @ self.kept.X.matrix.T, None, theta)
         # Autograd would keep every block in memory, so each is differentiated at once and only the tangent kept.
         value, by_u, by_theta = u.new_zeros(len(u)), torch.zeros_like(u), torch.zeros_like(theta)
         points, hyper = u.detach().T.contiguous(), theta.detach().requires_grad_()
@@ -137,14 +138,19 @@ class Likelihood:
         if self.kept is None:
             for block in self.rows.blocks(self.model.device, width, sparse=self.rows.is_sparse):
                 yield from self._designs(block)
-            return
-        size = self._block_rows(width)
-        for start in range(0, len(self), size):
-            block = self.kept.rows(slice(start, start + size))
-            yield block._replace(X=Dense(block.X))
+        elif self._is_one_block(width):
+            yield self.kept
+        else:
+            size, rows = (
+                block_rows(self.model.device, len(self.basis) + width),
+                self.kept._replace(X=self.kept.X.matrix),
+            )
+            for start in range(0, len(self), size):
+                block = rows.rows(slice(start, start + size))
+                yield block._replace(X=Dense(block.X))
 
-    def _block_rows(self, width: int) -> int:
-        return block_rows(self.model.device, len(self.basis) + width)
+    def _is_one_block(self, width: int) -> bool:
+        return self._is_identity or block_rows(self.model.device, len(self.basis) + width) >= len(self)
 
     def _designs(self, block: Block) -> Iterator[Block]:
         for part in designs(block, self.centre, None, self.precision):

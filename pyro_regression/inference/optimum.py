@@ -36,11 +36,9 @@ def find_optimum(target: Target, kind: type[Guide], ledger: Ledger) -> Ascent:
 
     warm, shrinkage = warm_start(target, ledger) or (None, 1.0)
     if kind is Delta or may_diverge or warm is None:
-        tolerance, book = (
-            EXACT if kind is Delta or may_diverge else ROUGH,
-            ledger if kind is Delta else _aside(ledger),
-        )
-        point = ascend(target, Delta, warm or coefficients_first(target, start, ledger), book, tolerance)
+        tolerance = EXACT if kind is Delta or may_diverge else ROUGH
+        first = warm or coefficients_first(target, start, ledger)
+        point = ascend(target, Delta, first, ledger if kind is Delta else _aside(ledger), tolerance)
         if hold_back_collapse(target, point):
             ledger.losses.clear()
             return find_optimum(target, kind, ledger)

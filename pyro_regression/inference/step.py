@@ -90,7 +90,7 @@ class _Penalised:
     """The quadratic with its L1 terms, in coordinates that have each corner at zero of one entry."""
 
     def __init__(self, target: Target, curvature: Curvature, loc: Tensor, rate: float) -> None:
-        penalty, self.corner = target.penalty(loc[target.size :])
+        penalty, self.corner = target.prior.penalty(loc[target.size :])
         self.penalty, self.curvature, self.b = rate * penalty, curvature, loc[: target.size]
         # A corner in the reported intercept lies along a combination of b, which then replaces b's first entry.
         self.shear = torch.zeros_like(self.b)

@@ -24,7 +24,7 @@ class Subspace:
     def log_prob(self, shares: Tensor, theta: Tensor) -> Tensor:
         target, sites = self.target, self.target.coordinates.hyperparameters(theta)
         u, intercept = torch.addmm(self.base, shares, self.basis).tensor_split([len(target.likelihood.base)], dim=1)
-        total = target.likelihood.log_prob(u, theta) + target.log_prior_of_rest(intercept, sites)
+        total = target.likelihood.log_prob(u, theta) + target.prior.without_coef(intercept, sites)
         # Every coefficient at the root mean square has the same density as the real ones.
         count = len(target.model.features)
         typical = (shares @ self.standardised).norm(dim=1) / count**0.5

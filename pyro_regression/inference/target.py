@@ -14,8 +14,8 @@ from pyro_regression.guides import Spread
 from pyro_regression.inference.curvature import Curvature
 from pyro_regression.inference.derivatives import Derivatives, Grid, differentiate
 from pyro_regression.inference.likelihood import Likelihood
+from pyro_regression.inference.log_prior import LogPrior
 from pyro_regression.model import Model
-from pyro_regression.model.site_priors import LocationScale
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,6 @@ class Target:
     """The unnormalised posterior over (b, θ).
 
     Each row, each coefficient's prior and the intercept's prior sees b through one linear predictor.
-    The priors' predictors are the intercept, if b holds one, and the coefficients, in the user's units.
     """
 
     def __init__(
@@ -46,36 +45,29 @@ class Target:
         least_residual: float = 0.0,
         precision: torch.dtype = torch.float64,
     ) -> None:
-        """`least_residual` is added to the residuals' norm, to keep sigma above zero in a perfect fit."""
-        self.model, self.moments, self.least_residual = model, moments, least_residual
+        self.model, self.moments = model, moments
         self.coordinates = model.coordinates
         self.size = model.coordinates.linear_size
         self.likelihood = Likelihood(model, rows, moments, precision)
         self.first = int(self.coordinates.has_intercept)  # where the coefficients start in b
         self.intercept_row = self.coordinates.intercept_row(model.anchor)[: self.first]
         self.basis = torch.cat([self.likelihood.basis, self.intercept_row])
-        self._coef_prior = model.coef_prior.distribution()
-        self._intercept_prior = None if model.intercept_prior is None else model.intercept_prior.distribution()
+        self.prior = LogPrior(model, least_residual)
 
     def rescaled(self, factor: float) -> Self:
         """The same rows, with the coefficients' priors `factor` times as wide."""
         target, prior = copy(self), self.model.coef_prior
         target.model = replace(self.model, coef_prior=replace(prior, scale=prior.scale * factor))
-        target._coef_prior = target.model.coef_prior.distribution()
+        target.prior = LogPrior(target.model, self.prior.least_residual)
         return target
 
     def log_prob(self, b: Tensor, theta: Tensor) -> Tensor:
         """The log density at a batch of points. It can be differentiated once."""
         u = torch.addmm(self.likelihood.base, b, self.likelihood.basis.T)
-        intercept, coef = (torch.addmm(self.coordinates.level, b, self.intercept_row.T), self.coordinates.coef(b))
+        intercept, coef = torch.addmm(self.coordinates.level, b, self.intercept_row.T), self.coordinates.coef(b)
         sites = self.coordinates.hyperparameters(theta)
-        prior = self._log_prior_at(intercept, coef, sites)
+        prior = self.prior.at(intercept, coef, sites)
         return self.likelihood.log_prob(u, theta) + prior + self.coordinates.log_jacobian(theta, sites)
-
-    def log_prior_of_rest(self, intercept: Tensor, sites: dict[str, Tensor]) -> Tensor | float:
-        """Of everything but the coefficients. `intercept` is a column, or has none."""
-        total = self._log_hyperprior(sites)
-        return total if self._intercept_prior is None else self._intercept_prior.log_prob(intercept.squeeze(1)) + total
 
     def expand(self, loc: Tensor, spread: Spread | None) -> Expansion:
         """The expansion under a Normal, whose value is then the ELBO, or at a point in the user's units."""
@@ -99,7 +91,7 @@ class Target:
             variance[: self.first] = spread.scale.transpose_times(self.intercept_row).square().sum(1)
         rows = self.likelihood.differentiate(basis @ b + self.likelihood.base, root, basis @ loading, grid)
         mean = self._predictors(b, self.coordinates.level)
-        priors = differentiate(self._log_prior, mean, variance, self._predictors(loading.T).T, grid)
+        priors = differentiate(self.prior.terms, mean, variance, self._predictors(loading.T).T, grid)
         return self._from_rows(rows), self._from_priors(priors)
 
     @property
@@ -116,25 +108,6 @@ class Target:
         """Of the entries of `reported`."""
         return torch.cat([spread.variances(), spread.transpose_times(self._reported_intercept).square().sum(1)])
 
-    def penalty(self, theta: Tensor) -> tuple[Tensor, Tensor]:
-        """The L1 penalty on each of the priors' predictors and where its corner lies, in the units of b."""
-        stretch = self.coordinates.hyperparameters(theta).get("prior_scale")
-        coef, intercept = self.model.coef_prior, self.model.intercept_prior
-        weights, corners = coef.kinks(stretch), coef.loc
-        if intercept is not None:
-            zero = theta.new_zeros(())
-            weight, corner = (
-                (intercept.kinks(), intercept.loc) if isinstance(intercept, LocationScale) else (zero, zero)
-            )
-            weights = torch.cat([weight[None], weights])
-            corners = torch.cat([(corner - self.coordinates.level)[None], corners])
-        return weights * self.coordinates.unit, corners / self.coordinates.unit
-
-    def prior_precision(self, theta: Tensor) -> Tensor:
-        """One over the prior variance of each entry of b, with zero for the intercept."""
-        precisions = self.model.coef_prior.precisions(self.coordinates.hyperparameters(theta).get("prior_scale"))
-        return self._padded(precisions) * self.coordinates.unit**2
-
     @cached_property
     def _reported_intercept(self) -> Tensor:
         row = self.coordinates.intercept_row(torch.zeros_like(self.model.anchor))[: self.first]
@@ -142,30 +115,6 @@ class Target:
 
     def _predictors(self, b: Tensor, level: Tensor | float = 0.0) -> Tensor:
         return torch.cat([b @ self.intercept_row.T + level, self.coordinates.coef(b)], dim=-1)
-
-    def _log_prior(self, predictors: Tensor, variance: Tensor | None, theta: Tensor) -> Tensor:
-        """In the form that `differentiate` takes."""
-        model, first, sites = self.model, self.first, self.coordinates.hyperparameters(theta)
-        if variance is None:
-            # An L1 term counts in the value but not in the derivatives: the step treats it exactly.
-            predictors = torch.where(self.penalty(theta[0].detach())[0] > 0, predictors.detach(), predictors)
-            return self._log_prior_at(predictors[:, :first], predictors[:, first:], sites)
-        total = model.coef_prior.expected_log_prob(predictors[:, first:], variance[first:], _stretch(sites)).sum(-1)
-        if model.intercept_prior is not None:
-            total = total + model.intercept_prior.expected_log_prob(predictors[:, 0], variance[0])
-        return total + self._log_hyperprior(sites) + self.coordinates.log_jacobian(theta, sites)
-
-    def _log_prior_at(self, intercept: Tensor, coef: Tensor, sites: dict[str, Tensor]) -> Tensor:
-        stretch = _stretch(sites)
-        prior = self._coef_prior if stretch is None else self.model.coef_prior.distribution(stretch)
-        return prior.log_prob(coef).sum(-1, dtype=coef.dtype) + self.log_prior_of_rest(intercept, sites)
-
-    def _log_hyperprior(self, sites: dict[str, Tensor]) -> Tensor | float:
-        model = self.model
-        terms = [hyperprior.log_prob(sites[name]) for name, hyperprior in model.hyperpriors.items()]
-        if self.least_residual:
-            terms.append(-(self.least_residual**2) / 2 * model.family.information(**model.parameters(sites)))
-        return sum(terms[1:], terms[0]) if terms else 0.0
 
     def _from_rows(self, rows: Derivatives) -> Expansion:
         basis = self.likelihood.basis
@@ -177,16 +126,9 @@ class Target:
         first, unit = self.first, self.coordinates.unit
 
         def by_b(x: Tensor) -> Tensor:
-            return self._padded(x[..., first:]) * unit + x[..., :first] @ self.intercept_row
+            return self.prior.padded(x[..., first:]) * unit + x[..., :first] @ self.intercept_row
 
         core = torch.cat([torch.zeros_like(self.likelihood.base), priors.curvature[:first]]).diag()
-        diagonal = self._padded(priors.curvature[first:].clamp(min=0)) * unit**2
+        diagonal = self.prior.padded(priors.curvature[first:].clamp(min=0)) * unit**2
         curvature = Curvature(self.basis, core, diagonal, by_b(priors.cross.T).T, priors.corner)
         return Expansion(priors.value, torch.cat([by_b(priors.slope), priors.hyper_slope]), curvature)
-
-    def _padded(self, per_coef: Tensor) -> Tensor:
-        return torch.nn.functional.pad(per_coef, (self.first, 0))
-
-
-def _stretch(sites: dict[str, Tensor]) -> Tensor | None:
-    return sites["prior_scale"][:, None] if "prior_scale" in sites else None

@@ -9,13 +9,12 @@ from torch import Tensor
 from pyro_regression.guides import MultivariateNormal
 from pyro_regression.inference.ascent import Ledger, ascend
 from pyro_regression.inference.derivatives import gradients
+from pyro_regression.inference.log_prior import Sites
 from pyro_regression.inference.step import Estimate
 from pyro_regression.inference.subspace import Subspace
 from pyro_regression.inference.target import Target
 from pyro_regression.numerics import eye, psd_root, randn
 from pyro_regression.priors import Normal
-
-Sites = dict[str, Tensor]
 
 
 class Transport:
@@ -49,7 +48,7 @@ class Transport:
         # What θ does to the rows' pull on b, beyond scaling it.
         self.drift = (-self.directions @ rows.curvature.cross - torch.outer(self.data_pull, self.growth)).T
 
-        self.centre = target.penalty(self.theta)[1]  # of the prior
+        self.centre = target.prior.penalty(self.theta)[1]  # of the prior
         self.centre[: target.first] = 0
         self.frame = torch.cat([self.directions, (self.b - self.centre)[None]])
         self.unseen, coef = size - len(directions), target.model.coef_prior

@@ -19,7 +19,7 @@ def warm_start(target: Target, ledger: Ledger) -> tuple[Estimate, float] | None:
     if len(target.likelihood) < 4 * size:
         return None
     sample = rows.sample(size / len(rows))
-    small = Target(target.model, sample, target.moments, target.least_residual)
+    small = Target(target.model, sample, target.moments, target.prior.least_residual)
     small.likelihood.stands_for = len(rows) / len(sample)
     start = coefficients_first(small, cold_start(small), ledger)
     found = ascend(small, Delta, start, Ledger(20, ledger.tick), ROUGH)

@@ -2,6 +2,7 @@
 
 from pyro_regression.results.checking import compare
 from pyro_regression.results.fit import Fit, Sample, load
-from pyro_regression.results.prediction import prior_predictive
+from pyro_regression.results.path import Path
+from pyro_regression.results.prior_checks import prior_predictive
 
-__all__ = ["Fit", "Sample", "compare", "load", "prior_predictive"]
+__all__ = ["Fit", "Path", "Sample", "compare", "load", "prior_predictive"]
