@@ -51,7 +51,7 @@ class Likelihood:
             root = root if self.preconditioner is None else root @ self.preconditioner
             if isinstance(rows, Rows) and len(rows) * width <= KEPT_NUMBERS:
                 (block,) = self._designs(rows.whole(model.device))
-                self.kept = block._replace(X=Dense(block.X.matrix))
+                self.kept = block._replace(X=Dense(block.X.matrix.T.contiguous().T))  # by columns: faster for HMC
         self._is_identity = self.kept is not None and isinstance(self.kept.X, Identity)
         self.gram = weights.diag() if self._is_identity else root.T @ root  # of all the blocks' X, weighted
         self.lift = matrix[:, 0]  # what a unit of intercept adds to u
