@@ -1,6 +1,7 @@
 """Time and peak memory on streamed and sparse data. Each figure comes from a process of its own."""
 
 import argparse
+import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -82,6 +83,8 @@ def alone(job, *arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["streamed", "sparse"])
+    for name in [name for name in os.environ if name.startswith("OPENBLAS_")]:  # they would slow the peers
+        del os.environ[name]
     parts, ours = parser.parse_args().parts, None
     for rows in (2_000_000, 20_000_000) if "streamed" in parts else ():
         seconds, passes, peak = alone(streamed, rows)

@@ -1,5 +1,6 @@
 """Every feature through every interface, small and large, beside a peer that has it: python workflow.py"""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -60,6 +61,8 @@ def first_summary(tool, python):
     data = (
         "import numpy, pandas; d = pandas.DataFrame(numpy.random.default_rng(0).random((500, 2)), columns=['x', 'y'])"
     )
+    if not shutil.which(python):
+        return None
     done, times, _ = measured(
         lambda: subprocess.run([python, "-c", f"{data}; {FIRST_SUMMARY[tool]}"], capture_output=True)
     )

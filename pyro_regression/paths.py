@@ -98,7 +98,7 @@ def fit_path(
 
 
 def _without_parameters(family: Family) -> Family:
-    if family == Gaussian():
+    if family in (Gaussian(), Gaussian(sigma=1.0)):
         return Gaussian(sigma=1.0)
     if family.default_priors(torch.ones((), device="cpu")):
         raise ValueError(f"A path's family is 'gaussian', 'bernoulli', 'binomial' or 'poisson', not {family}.")

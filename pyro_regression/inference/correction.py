@@ -37,7 +37,7 @@ def correct(
     target: Target, guide: Estimate, draws: int, generator: torch.Generator, tick: Callable[[], object]
 ) -> Correction:
     """At least `draws` draws. The chains grow by half, and are thinned to match, until they have mixed."""
-    learned = "prior_scale" in target.coordinates.transforms
+    learned = target.model.learns_scale
     transport = (LearnedScaleTransport if learned else Transport)(target, guide)
     # A pass over a tiny problem costs the same for any number of chains. But R-hat reads high on short ones.
     is_tiny = len(target.likelihood) + sum(transport.sizes) <= 128

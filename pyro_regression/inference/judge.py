@@ -40,7 +40,7 @@ def narrowing(target: Target, variances: Tensor, full: Estimate) -> float:
     """By how much a guide's worst sd falls short of what the `full`-rank curvature implies. Warns if by much."""
     assert full.spread is not None
     expected, hyperparameters = target.variances(full.spread), list(target.coordinates.transforms)
-    if "prior_scale" in hyperparameters:
+    if target.model.learns_scale:
         # Any Normal guide is as sure of the scale as if it knew every coefficient. The rows know only this many.
         known = target.size - full.curvature.diagonal @ full.spread.scale.variances()
         expected[target.size + hyperparameters.index("prior_scale")].clamp_(min=1 / (2 * known + 2))

@@ -39,7 +39,7 @@ def run_natural(guide: Guide, target: Target, settings: Settings, generator: tor
             "Raise num_steps if you set it; otherwise try tighter priors.",
             ConvergenceWarning,
         )
-    elif spread is not None and (full is not spread or "prior_scale" in target.coordinates.transforms):
+    elif spread is not None and (full is not spread or target.model.learns_scale):
         report = replace(
             report, narrowing=narrowing(target, target.variances(spread), found.estimate._replace(spread=full))
         )

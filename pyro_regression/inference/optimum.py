@@ -54,7 +54,7 @@ def _is_coupled(target: Target, kind: type[Guide]) -> bool:
     """Whether θ and the width of b depend so strongly on each other that plain steps would crawl or collapse."""
     model, count = target.model, target.moments.count
     crowded = target.size >= count if kind is Delta else target.size > count / 2
-    return "prior_scale" in model.hyperpriors or (crowded and bool(model.free_parameters))
+    return model.learns_scale or (crowded and bool(model.free_parameters))
 
 
 def _aside(ledger: Ledger) -> Ledger:

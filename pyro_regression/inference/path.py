@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.data import Moments, Rows
+from pyro_regression.data.moments import ROUNDING
 from pyro_regression.families import Family
 from pyro_regression.guides import Delta
 from pyro_regression.inference.ascent import EXACT, Ledger, ascend
@@ -58,7 +59,7 @@ class LeastSquares:
         else:
             rows = sums[:, 1:] - sums[:, :1] * move
             squares, before, slope = rows.square().sum(0)[:-1], sums.square().sum(0)[1:-1], rows[:, -1] @ rows[:, :-1]
-        varies = squares > (1e-13 * before).maximum(count * (1e-13 * self.centre[:-1]) ** 2)
+        varies = squares > (ROUNDING * before).maximum(count * (ROUNDING * self.centre[:-1]) ** 2)
         self.units = torch.where(varies & standardize, (squares / count).sqrt(), 1)
         factor = varies / self.units
         self.slope, self.curvature = slope * factor, squares * factor**2

@@ -46,7 +46,7 @@ def _check_pair(model: Model, guide: Callable[..., Any], settings: Settings) -> 
         raise ValueError("Natural-gradient steps need a guide from pr.make_guide; for any other, pass optim=.")
     if isinstance(guide, Delta) and settings.correct:
         raise ValueError("A Delta guide has no spread to correct; use the 'multivariate_normal' guide.")
-    if isinstance(guide, Delta) and settings.optim is not None and "prior_scale" in model.hyperpriors:
+    if isinstance(guide, Delta) and settings.optim is not None and model.learns_scale:
         raise ValueError(
             "With a learned prior scale the joint density has no maximum for an optimiser to find. Leave out "
             "optim, which takes the scale from the marginal likelihood, or give the prior a fixed scale."

@@ -116,6 +116,10 @@ class Model:
         return [name for name in self.hyperpriors if name not in ("prior_scale", "intercept")]
 
     @property
+    def learns_scale(self) -> bool:
+        return "prior_scale" in self.hyperpriors
+
+    @property
     def has_intercept(self) -> bool:
         return "intercept" in self.description
 

@@ -10,6 +10,7 @@ import torch
 
 from pyro_regression.alerts import warn
 from pyro_regression.hardware import CPU, workspace
+from pyro_regression.inference.correction import FEWEST_DRAWS
 
 if TYPE_CHECKING:
     from pyro_regression.results.fit import Fit
@@ -22,7 +23,7 @@ def loo(fit: "Fit") -> Any:
     exported = fit.to_arviz(log_likelihood=True)
     import arviz
 
-    efficiency = 1.0 if fit.diagnostics.ess is None else min(fit.diagnostics.ess / max(count, 4000), 1.0)
+    efficiency = 1.0 if fit.diagnostics.ess is None else min(fit.diagnostics.ess / max(count, FEWEST_DRAWS), 1.0)
     return arviz.loo(exported, pointwise=True, reff=efficiency)
 
 

@@ -16,6 +16,7 @@ from pyro_regression.model import Model
 
 Kind: TypeAlias = Literal["response", "mean", "linear"]
 
+STRATA = 50
 NARROW = 0.03  # below this sd of the linear predictor, its first two moments give the mean response to 1e-6
 
 
@@ -146,11 +147,11 @@ class Predictor:
 
         return self.over(rows, from_moments, len(rows.names) + 8) if self._has_few_columns else self.over(rows, exact)
 
-    def _stratified_noise(self, strata: int = 50) -> Tensor:
-        """Noise for each draw, taken in turn from each fiftieth of its distribution."""
-        zeros = self._intercept.new_zeros(strata, len(self))
+    def _stratified_noise(self) -> Tensor:
+        """Noise for each draw, taken in turn from each of `STRATA` slices of its distribution."""
+        zeros = self._intercept.new_zeros(STRATA, len(self))
         ordered = self.model.family.sample(zeros, **self.model.parameters(self.sites)).sort(0).values
-        return ordered.gather(0, torch.randperm(max(len(self), strata), device=CPU)[None, : len(self)] % strata)[0]
+        return ordered.gather(0, torch.randperm(max(len(self), STRATA), device=CPU)[None, : len(self)] % STRATA)[0]
 
 
 def _amended(result: Tensor, where: Tensor, block: Block, compute: Callable[[Block], Tensor]) -> Tensor:
