@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from problems import POINTS, POSTERIORS
 
-OURS, NUTS = "pyro_regression", ["numpyro_nuts", "bambi_nutpie"]
+OURS, NUTS = "pyro_regression", ["numpyro_nuts", "numpyro_dense_nuts", "bambi_nutpie"]
 TOLERANCES = {"mean": 0.1, "sd": 0.1, "tails": 0.25}  # in reference sds
 
 
@@ -28,6 +28,8 @@ def results(python, script, *arguments, limit=None):
         done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=limit)
     except subprocess.TimeoutExpired:
         return f"stopped at {limit} s"
+    except FileNotFoundError:
+        return "missing"
     if done.returncode:
         return "missing" if "ModuleNotFoundError" in done.stderr else f"failed: {done.stderr.splitlines()[-1:]}"
     return [json.loads(line.removeprefix("RESULT")) for line in done.stdout.splitlines() if line.startswith("RESULT")]
@@ -44,7 +46,9 @@ def posterior_rows(problem, number, options):
             yield row | {"note": found}
             continue
         row |= {"first s": found[0]["times"][0], "seconds": found[0]["times"][-1], "MB": found[0]["memory"]}
-        if not isinstance(reference, str):
+        if isinstance(reference, str):
+            row["note"] = "no reference"
+        else:
             for name in TOLERANCES:
                 row[name] = np.max(np.abs(np.subtract(found[0][name], reference[0][name])) / reference[0]["sd"])
             row["note"] = "" if all(row[name] <= most for name, most in TOLERANCES.items()) else "inaccurate"
@@ -124,13 +128,13 @@ def show(table):
 
 
 def plot(table):
-    names = {OURS: OURS, "numpyro_nuts": "NumPyro NUTS", "bambi_nutpie": "Bambi with nutpie", "pyro_svi": "Pyro SVI"}
+    names = {OURS: OURS, "numpyro": "NumPyro NUTS", "bambi_nutpie": "Bambi with nutpie", "pyro_svi": "Pyro SVI"}
     _, ax = plt.subplots(figsize=(7, 3.4), layout="constrained")
     for (tool, name), marker in zip(names.items(), "os^x", strict=True):
-        runs = table[table.tool == tool]
+        runs = table[table.tool.str.startswith(tool)].sort_values("seconds").drop_duplicates("problem")
         ax.loglog(runs.seconds, runs[["mean", "sd"]].max(axis=1), marker, label=name, alpha=0.85)
     ax.axhline(TOLERANCES["mean"], color="0.5", linewidth=1, linestyle="--", label="tolerance")
-    ax.set(xlabel="seconds for 4,000 draws, once compiled (a point per problem)")
+    ax.set(xlabel="seconds for 4,000 draws, in a second fit (a point per problem)")
     ax.set(ylabel="worst error in a mean or sd\n(posterior sds)")
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(loc="upper left", fontsize="small", ncols=2, frameon=False)

@@ -10,6 +10,7 @@ import numpy as np
 from measure import measured, report
 from problems import POSTERIORS, PRIOR_SD, STUDENT_DF
 
+SVI_STEPS = 5000
 EXTRA = {"gaussian": "sigma", "student_t": "sigma", "negative_binomial": "shape"}
 
 
@@ -39,7 +40,7 @@ def pyro_regression(family, X, y):
     return fit
 
 
-def pyro_svi(family, X, y, steps=5000):
+def pyro_svi(family, X, y):
     import pyro
     import pyro.distributions as dist
     import torch
@@ -65,9 +66,9 @@ def pyro_svi(family, X, y, steps=5000):
         pyro.enable_validation(False)
         start = pyro.infer.autoguide.init_to_feasible
         guide = pyro.infer.autoguide.AutoMultivariateNormal(model, start, init_scale=len(y) ** -0.5)
-        optim = pyro.optim.ClippedAdam({"lr": 0.03, "lrd": 0.003 ** (1 / steps)})
+        optim = pyro.optim.ClippedAdam({"lr": 0.03, "lrd": 0.003 ** (1 / SVI_STEPS)})
         svi = pyro.infer.SVI(model, guide, optim, pyro.infer.Trace_ELBO())
-        for _ in range(steps):
+        for _ in range(SVI_STEPS):
             svi.step()
         with torch.no_grad(), pyro.plate("draws", 4000, dim=-1):
             draws = {name: values.numpy() for name, values in guide().items()}
@@ -76,7 +77,7 @@ def pyro_svi(family, X, y, steps=5000):
     return fit
 
 
-def numpyro_nuts(family, X, y, draws=4000):
+def numpyro_nuts(family, X, y, draws=4000, dense_mass=False):
     import numpyro
 
     numpyro.set_host_device_count(2)
@@ -97,7 +98,7 @@ def numpyro_nuts(family, X, y, draws=4000):
         }[family]()
         numpyro.sample("y", response, obs=y)
 
-    kernel = NUTS(model, dense_mass=X.shape[1] <= 10)
+    kernel = NUTS(model, dense_mass=dense_mass)
     chains = 1 if X.size <= 20_000 else 2  # for a small problem, compiling parallel chains costs more than they save
     mcmc = MCMC(
         kernel, num_warmup=1000, num_samples=draws // chains, num_chains=chains, progress_bar=False, jit_model_args=True
@@ -109,6 +110,10 @@ def numpyro_nuts(family, X, y, draws=4000):
         return stacked(family, samples["intercept"], samples["coef"], samples.get("extra"))
 
     return fit
+
+
+def numpyro_dense_nuts(family, X, y):
+    return numpyro_nuts(family, X, y, dense_mass=True)
 
 
 def bambi_nutpie(family, X, y):
@@ -136,7 +141,7 @@ def bambi_nutpie(family, X, y):
 def reference(family, X, y):
     """40,000 exact draws for Gaussian rows, by quadrature over sigma. Otherwise 20,000 from NumPyro's NUTS."""
     if family != "gaussian":
-        return numpyro_nuts(family, X, y, draws=20_000)
+        return numpyro_nuts(family, X, y, draws=20_000, dense_mass=True)
 
     def fit():
         rng, (left, values, right) = np.random.default_rng(0), np.linalg.svd(standardised(X), full_matrices=False)
@@ -155,7 +160,8 @@ def reference(family, X, y):
     return fit
 
 
-TOOLS = {tool.__name__: tool for tool in (reference, pyro_regression, numpyro_nuts, bambi_nutpie, pyro_svi)}
+EVERY = reference, pyro_regression, numpyro_nuts, numpyro_dense_nuts, bambi_nutpie, pyro_svi
+TOOLS = {tool.__name__: tool for tool in EVERY}
 
 if __name__ == "__main__":
     tool, problem = sys.argv[1], POSTERIORS[int(sys.argv[2])]
