@@ -1,9 +1,25 @@
+import itertools
+from dataclasses import replace
+
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 
+from pyro_regression.inference import Settings
+
 matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True)
+def repeatable_fresh_seeds(monkeypatch):
+    """A fit without a seed still gets a new one each time, but the same in every run of the tests."""
+    generator, seeds = Settings.generator, itertools.count(1000)
+
+    def seeded(settings, device):
+        return generator(replace(settings, seed=next(seeds)) if settings.seed is None else settings, device)
+
+    monkeypatch.setattr(Settings, "generator", seeded)
 
 
 @pytest.fixture
