@@ -141,10 +141,8 @@ class Likelihood:
         elif self._is_one_block(width):
             yield self.kept
         else:
-            size, rows = (
-                block_rows(self.model.device, len(self.basis) + width),
-                self.kept._replace(X=self.kept.X.matrix),
-            )
+            size = block_rows(self.model.device, len(self.basis) + width)
+            rows = self.kept._replace(X=self.kept.X.matrix)
             for start in range(0, len(self), size):
                 block = rows.rows(slice(start, start + size))
                 yield block._replace(X=Dense(block.X))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyro_regression.guides import Delta, Guide, MeanField, Spread
+from pyro_regression.guides import Delta, Guide, MeanField, MultivariateNormal, Spread
 from pyro_regression.inference.curvature import Curvature
 from pyro_regression.inference.lasso import Lasso
 from pyro_regression.inference.quadratic import Quadratic
@@ -58,7 +58,8 @@ def take_step(
         move = root @ pull
         move *= (LONGEST_HYPER_STEP / move.abs().max()).clamp(max=1)
         held, theta = climb(slope - cross @ move), theta + move
-    return Step(Estimate(torch.cat([held, theta]), spread_of(kind, curvature), curvature), length)
+    spread = _full_rank(curvature, response, root) if kind is MultivariateNormal else spread_of(kind, curvature)
+    return Step(Estimate(torch.cat([held, theta]), spread, curvature), length)
 
 
 def spread_of(kind: type[Guide], curvature: Curvature) -> Spread | None:
@@ -69,7 +70,10 @@ def spread_of(kind: type[Guide], curvature: Curvature) -> Spread | None:
         precisions = torch.cat([curvature.linear_diagonal(), curvature.corner.diagonal().abs()])
         return Spread.diagonal(precisions.rsqrt(), len(curvature.diagonal))
     response = curvature.solve(curvature.cross.T).T
-    root = _marginal_root(curvature, response)
+    return _full_rank(curvature, response, _marginal_root(curvature, response))
+
+
+def _full_rank(curvature: Curvature, response: Tensor, root: Tensor) -> Spread:
     return Spread(curvature.scale, torch.cat([-response @ root, root]))
 
 
