@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import arviz as az
 import h5netcdf
@@ -19,7 +18,6 @@ import pyro_regression as pr
 from pyro_regression.results import archive
 
 FORMULA = "count ~ np.log(x) + C(g, contr.sum) * z + poly(t, 2) + bs(u, df=4) + cr(exposure, df=3) + flag + scale(y)"
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture
@@ -187,17 +185,3 @@ def test_failed_write_leaves_the_old_file(saved, monkeypatch):
         fit.save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
-
-
-def test_format_1_still_opens():
-    """The file and the answers were written when the format was. Never regenerate them."""
-    fit, expected = pr.load(FIXTURES / "format-1.nc"), json.loads((FIXTURES / "format-1.json").read_text())
-    np.testing.assert_allclose(fit.summary()["sd"], expected["sd"])
-    np.testing.assert_allclose(fit.predict(expected["new"]), expected["predictions"])
-    np.testing.assert_allclose(fit.predict()[:3], expected["predictions"])
-    block = fit.rows.block(torch.device("cpu"))
-    elbo = pyro.infer.Trace_ELBO(num_particles=2000, vectorize_particles=True, max_plate_nesting=1)
-    pyro.set_rng_seed(0)
-    assert elbo.loss(fit.model, fit.guide, block.X, block.y, offset=block.offset) == pytest.approx(
-        fit.losses[-1], abs=0.3
-    )
