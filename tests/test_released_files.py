@@ -60,7 +60,7 @@ def test_model_has_the_density_of_the_release(path):
 
 @each_file
 def test_guide_has_the_moments_of_the_release(path):
-    fit, expected, count = pr.load(path), answers(path), 20_000
+    fit, expected, count = pr.load(path), answers(path), 200_000
     pyro.set_rng_seed(0)
     predictive = pyro.infer.Predictive(fit.model, guide=fit.guide, num_samples=count, parallel=True)
     samples = predictive(tensor(expected["X"][:1]))
