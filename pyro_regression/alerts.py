@@ -11,7 +11,7 @@ from typing import Any
 
 
 class RegressionWarning(UserWarning):
-    """Something that the user must know about a result."""
+    """Something that the user must know about a result: how to read it, or where it falls short."""
 
 
 class ConvergenceWarning(RegressionWarning):

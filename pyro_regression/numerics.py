@@ -39,11 +39,6 @@ def eye(size: int, like: Tensor) -> Tensor:
     return torch.eye(size, dtype=like.dtype, device=like.device)
 
 
-def randn(*shape: int, generator: torch.Generator) -> Tensor:
-    """Standard Normal noise in float64. It is drawn in float32, which is several times faster."""
-    return torch.randn(shape, generator=generator, dtype=torch.float32, device=generator.device).double()
-
-
 def in_pieces(f: Callable[[Tensor], dict[str, Tensor]], x: Tensor, width: int) -> dict[str, Tensor]:
     """`f(x)` for a row-wise `f` that works on `width` numbers a row, without temporaries as large as its result."""
     size, results = max(2**18 // max(width, 1), 64), dict[str, Tensor]()

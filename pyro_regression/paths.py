@@ -93,7 +93,7 @@ def fit_path(
         intercepts=sites["intercept"].cpu().numpy(),
         fold_errors=np.reshape(errors, (len(folds), len(grid))).T,
         error_name="mean squared error" if family.least_squares else "mean deviance",
-        fit_at=partial(_fit_at, rows, formula, family, kind, centred, whole.units.cpu(), str(device)),
+        fit_at=partial(_fit_at, rows.kept(), formula, family, kind, centred, whole.units.cpu(), str(device)),
     )
 
 
@@ -142,6 +142,7 @@ def _fit_at(
 ) -> Fit:
     if not 0 < alpha < np.inf:
         raise ValueError(f"alpha must be positive and finite, not {alpha!r}.")
+    rows.require_unchanged()
     prior = kind(scale=scale_of(kind, _penalties(kind, units.new_tensor(alpha), rows)) / units)  # type: ignore[call-arg]
     with working_on(rows):
         return fit_rows(

@@ -17,10 +17,12 @@ from pyro_regression.data.streams import Stream, is_stream
 from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family
 from pyro_regression.guides import make_guide
-from pyro_regression.hardware import CPU, THREADED_NUMBERS, choose_device, row_precision, workspace
+from pyro_regression.hardware import choose_device, row_precision
 from pyro_regression.inference import Settings, train
 from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
+from pyro_regression.randomness import derived_seed
 from pyro_regression.results import Fit, Sample
+from pyro_regression.workspace import THREADED_NUMBERS, workspace
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
@@ -83,7 +85,7 @@ def shared(own: Source | None, distributed: bool, settings: Settings, *options: 
     """All the ranks' rows, and settings with one seed and one progress bar."""
     if distributed:
         own = Shard(own, [replace(settings, seed=None, progress=False), *options])
-        seed = own.agreed(settings.generator(CPU).initial_seed())
+        seed = own.agreed(settings.seed_or_fresh())
         settings = replace(settings, seed=seed, progress=settings.progress and not torch.distributed.get_rank())
     assert own is not None
     return own, settings
@@ -121,9 +123,13 @@ def fit_rows(
 def run(
     model: Model, guide: Callable[..., Any], rows: Source, placed: Source, moments: Moments, settings: Settings
 ) -> Fit:
-    draws, estimates, losses, diagnostics = train(model, guide, placed, moments, settings)
+    # With the user's seed alone, two fits would share their noise, and a difference of their draws would have none.
+    guide_name = type(guide).__name__
+    seed = derived_seed(settings.seed_or_fresh(), placed.counted().digest(), model.digest(), guide_name)
+    draws, estimates, losses, diagnostics = train(model, guide, placed, moments, replace(settings, seed=seed))
     sites, means = ({name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates))
     sample = Sample(len(rows), rows.dropped, rows.labels)
-    seed = settings.generator(CPU).initial_seed() ^ 2  # not the stream that made the posterior's draws
-    kept = rows if isinstance(rows, Rows) else None
-    return Fit(model, guide, np.array(losses), diagnostics, sites, means, sample, seed, kept)
+    kept = rows.kept() if isinstance(rows, Rows) else None
+    return Fit(
+        model, guide, np.array(losses), diagnostics, sites, means, sample, derived_seed(seed, "predictions"), kept
+    )

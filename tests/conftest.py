@@ -1,12 +1,11 @@
 import itertools
-from dataclasses import replace
 
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_regression.inference import Settings
+from pyro_regression import pipeline, randomness
 
 matplotlib.use("Agg")
 
@@ -14,12 +13,13 @@ matplotlib.use("Agg")
 @pytest.fixture(autouse=True)
 def repeatable_fresh_seeds(monkeypatch):
     """A fit without a seed still gets a new one each time, but the same in every run of the tests."""
-    generator, seeds = Settings.generator, itertools.count(1000)
+    monkeypatch.setattr(randomness, "fresh_seed", itertools.count(1000).__next__)
 
-    def seeded(settings, device):
-        return generator(replace(settings, seed=next(seeds)) if settings.seed is None else settings, device)
 
-    monkeypatch.setattr(Settings, "generator", seeded)
+@pytest.fixture
+def common_noise(monkeypatch):
+    """Fits with one seed share their noise whatever their data, so that equal posteriors have equal draws."""
+    monkeypatch.setattr(pipeline, "derived_seed", lambda seed, *purpose: seed)
 
 
 @pytest.fixture

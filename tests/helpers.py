@@ -1,7 +1,7 @@
 """Independent answers, and the tolerances that a posterior must meet."""
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 import pyro_regression as pr
 
@@ -25,6 +25,20 @@ def simulate(family, rng, rows=150, columns=2):
         "beta": lambda: rng.beta(8 * p, 8 * (1 - p)),
     }[family]()
     return X, y.astype(float), {"trials": trials.astype(float)} if family == "binomial" else {}
+
+
+def scipy_distribution(family, eta, sigma=None, df=None, shape=None, precision=None, trials=None):
+    p, mean = special.expit(eta), np.exp(eta)
+    return {
+        "gaussian": lambda: stats.norm(eta, sigma),
+        "student_t": lambda: stats.t(df, eta, sigma),
+        "bernoulli": lambda: stats.bernoulli(p),
+        "binomial": lambda: stats.binom(trials.astype(int), p),
+        "poisson": lambda: stats.poisson(mean),
+        "negative_binomial": lambda: stats.nbinom(shape, shape / (shape + mean)),
+        "gamma": lambda: stats.gamma(shape, scale=mean / shape),
+        "beta": lambda: stats.beta(precision * p, precision * (1 - p)),
+    }[family]()
 
 
 def conjugate(X, y, sigma, scale):

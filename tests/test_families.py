@@ -4,26 +4,12 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from helpers import FAMILIES, GUIDES, estimates, simulate
+from helpers import FAMILIES, GUIDES, estimates, scipy_distribution, simulate
 from scipy import special, stats
 
 import pyro_regression as pr
 
 pytestmark = [pytest.mark.parametrize("family", FAMILIES), pytest.mark.filterwarnings("ignore:This guide's intervals")]
-
-
-def scipy_distribution(family, eta, sigma=None, df=None, shape=None, precision=None, trials=None):
-    p, mean = special.expit(eta), np.exp(eta)
-    return {
-        "gaussian": lambda: stats.norm(eta, sigma),
-        "student_t": lambda: stats.t(df, eta, sigma),
-        "bernoulli": lambda: stats.bernoulli(p),
-        "binomial": lambda: stats.binom(trials.astype(int), p),
-        "poisson": lambda: stats.poisson(mean),
-        "negative_binomial": lambda: stats.nbinom(shape, shape / (shape + mean)),
-        "gamma": lambda: stats.gamma(shape, scale=mean / shape),
-        "beta": lambda: stats.beta(precision * p, precision * (1 - p)),
-    }[family]()
 
 
 def log_density(distribution, y):
@@ -67,6 +53,7 @@ def test_runner_minimises_pyros_own_loss(family, prior, guide, rng):
     assert fit.guide.spread().transpose_times(slope).abs().max() < 0.15
 
 
+@pytest.mark.usefixtures("common_noise")
 def test_weights_are_repeated_rows(family, rng):
     X, y, per_row = simulate(family, rng)
     weights = rng.integers(0, 4, len(y))

@@ -48,6 +48,7 @@ def test_every_form_of_the_data_gives_the_same_fit(rng, form, family):
     np.testing.assert_array_equal(np.column_stack([X, y]), np.column_stack(before))
 
 
+@pytest.mark.usefixtures("common_noise")
 def test_raw_units_give_the_tidy_fit_rescaled(linear):
     X, y = linear
     units = np.array([1e-6, 1e9, 86400])

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pyro_regression
 
-ROOMS = "alerts numerics hardware data priors families model guides inference results pipeline api paths sklearn"
+ROOMS = """alerts numerics randomness hardware workspace data priors families model guides inference results pipeline
+api paths sklearn"""
 
 
 def test_a_room_imports_only_from_those_before_it():

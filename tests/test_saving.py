@@ -79,6 +79,8 @@ def test_round_trip(survey, path, case, include_data):
     if include_data:
         np.testing.assert_allclose(loaded.predict(), fit.predict())
 
+    if case == "wide" and not include_data:
+        return
     block, losses = fit.rows.block(torch.device("cpu")), []
     for each in (fit, loaded):
         pyro.set_rng_seed(0)
@@ -102,6 +104,14 @@ def test_training_rows_are_left_out_unless_asked_for(survey, saved):
     fit.save(saved, include_data=True)
     pd.testing.assert_series_equal(pr.load(saved).bayes_r2(), fit.bayes_r2())
     np.testing.assert_allclose(*(each.plot_effect("x", "g").lines[1].get_ydata() for each in (fit, pr.load(saved))))
+
+
+@pytest.mark.parametrize("columns", [15, 100])
+def test_wide_guide_is_left_out_with_the_rows(rng, path, columns):
+    fit = pr.fit(rng.standard_normal((10, columns)), rng.standard_normal(10), prior=pr.Normal(scale=1), draws=40)
+    fit.save(path)
+    assert pr.load(path).guide is None
+    assert all(array.ndim < 2 for array in xarray.load_datatree(path)[archive.GROUP].data_vars.values())
 
 
 def test_own_family_is_passed_again(linear, path):
@@ -183,5 +193,18 @@ def test_failed_write_leaves_the_old_file(saved, monkeypatch):
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         fit.save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_write_that_fails_halfway_is_only_an_error(saved):
+    resource = pytest.importorskip("resource")
+    before, fit, limits = saved.read_bytes(), pr.load(saved), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            fit.save(saved)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]

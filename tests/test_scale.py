@@ -26,6 +26,7 @@ def with_sparse_columns(X, rng, columns=120):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("guide", ["delta", "multivariate_normal"])
+@pytest.mark.usefixtures("common_noise")
 def test_streamed_and_sparse_fits_equal_the_dense_one(family, guide, rng):
     X, y, per_row = simulate(family, rng, rows=900)
     X, options = with_sparse_columns(X, rng), {"family": family, "guide": guide, "seed": 0, "draws": 50}
@@ -155,6 +156,7 @@ def test_bad_source_is_named(linear, source, message):
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 @pytest.mark.parametrize("collinear", [False, True])
+@pytest.mark.usefixtures("common_noise")
 def test_single_precision_is_accurate_or_falls_back(rng, family, collinear, monkeypatch):
     X, y, _ = simulate(family, rng, rows=130_000, columns=40)
     X[:, 1] = X[:, 0] + 0.003 * X[:, 1] if collinear else X[:, 1]

@@ -13,7 +13,7 @@ from pyro_regression.alerts import listing
 from pyro_regression.data.rows import PER_ROW, Rows
 from pyro_regression.data.source import Block, NoRows
 from pyro_regression.data.tables import Table, as_array, as_table, as_tensor, is_frame, is_numeric, is_polars, is_sparse
-from pyro_regression.hardware import workspace
+from pyro_regression.workspace import workspace
 
 Data: TypeAlias = Any  # NumPy, torch, pandas, polars or nested lists
 Missing: TypeAlias = Literal["raise", "drop"]
@@ -134,10 +134,9 @@ def _finite(rows: Rows, missing: Missing, advice: str = "") -> Rows:
     """`rows` without NaN or infinity. A sum shows either, so clean data cost one cheap pass."""
     device = rows.table.device
     with workspace(len(rows) * len(rows.names)):
-        sums = [block.X.sum() for block in rows.blocks(device, sparse=True)] + [
-            v.sum().to(device) for v in rows.vectors.values()
-        ]
-    if not sums or torch.stack(sums).isfinite().all():
+        rows = rows.checksummed()
+        sums = [values.sum() for values in (rows.checksum, *rows.vectors.values()) if values is not None]
+    if torch.stack(sums).isfinite().all():
         return rows
     if missing == "drop":
         complete = torch.cat([~_side_by_side(block).isnan().any(1) for block in rows.blocks(device)])

@@ -1,5 +1,6 @@
 """Checked rows, visited in blocks."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,12 +10,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyro_regression.alerts import listing
+from pyro_regression.data.checksums import column_checksums, edited_columns
 from pyro_regression.data.source import Block, Source, block_rows
+from pyro_regression.data.sparse import SparseRows
 from pyro_regression.data.tables import Table, is_sparse
 from pyro_regression.hardware import CPU, has_room
 from pyro_regression.numerics import moved
+from pyro_regression.workspace import workspace
 
 PER_ROW = ("y", "weights", "offset", "trials")
+COPIED_NUMBERS = 2**20  # a result keeps its own copy of an X up to this size, which takes about a millisecond
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Rows(Source):
     labels: tuple[str, ...] | None = None
     positions: np.ndarray | None = None  # the table's rows that are in use, where not all are
     dropped: int = 0
+    checksum: Tensor | None = None  # of X's columns, as they were when these rows were read
 
     def __len__(self) -> int:
         return len(self.table if self.positions is None else self.positions)
@@ -63,14 +70,58 @@ class Rows(Source):
         if not valid.all():
             broken = np.flatnonzero(~valid.numpy())
             raise ValueError(
-                f"{name} {rule}, but row {self.origins[broken[0]]} holds {self.vectors[name][broken[0]]:g} "
+                f"{name} {rule}, but row {self.origins[broken[0]]} holds {self.vectors[name][broken[0]]:.15g} "
                 f"({len(broken):,} of {len(self):,} rows break this rule)."
             )
 
     def take(self, rows: np.ndarray) -> Self:
         """The rows at these positions."""
         vectors = {name: vector[torch.from_numpy(rows)] for name, vector in self.vectors.items()}
-        return replace(self, vectors=vectors, positions=rows if self.positions is None else self.positions[rows])
+        positions = rows if self.positions is None else self.positions[rows]
+        return replace(self, vectors=vectors, positions=positions, checksum=None)
+
+    def checksummed(self) -> Self:
+        if self.checksum is not None:
+            return self
+        return replace(self, checksum=column_checksums(self._matrices(), len(self.names)))
+
+    def digest(self) -> list[int]:
+        """X's checksums are rounded, so that the same numbers give the same digest however they are held."""
+        checksum = self.checksummed().checksum
+        assert checksum is not None
+        fraction, exponent = checksum.frexp()
+        parts = [fraction.float(), exponent, *(self.vectors[name] for name in PER_ROW if name in self.vectors)]
+        return [zlib.crc32(part.cpu().contiguous().numpy().data) for part in parts]
+
+    def kept(self) -> Self:
+        """The rows for a result to keep: a copy of all but a large X, which `require_unchanged` watches."""
+        table = self.table
+        if self._is_small:
+            source = table.source if self.is_sparse else table.read(slice(None), CPU).numpy()
+            table = replace(table, source=source.copy())
+        if table.frame is not None:
+            table = replace(table, frame=table.frame.copy())
+        vectors = {name: vector.clone() for name, vector in self.vectors.items()}
+        return replace(self.checksummed(), table=table, vectors=vectors)
+
+    def require_unchanged(self) -> None:
+        """Refuse to go on if the large X that `kept` rows refer to has been edited."""
+        if self._is_small or self.checksum is None:
+            return
+        with workspace(len(self) * len(self.names)):
+            edited = edited_columns(self._matrices, self.checksum)
+        if edited:
+            raise ValueError(
+                f"X has been changed in place since the fit, in {listing(self.names[at] for at in edited)}. A fit "
+                "does not copy an X this large, so it has lost its training rows. Fit again, or fit a copy of X."
+            )
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self.table) * len(self.names) <= COPIED_NUMBERS
+
+    def _matrices(self) -> Iterator[Tensor | SparseRows]:
+        return (block.X for block in self.blocks(self.table.device, sparse=True))
 
     def counted(self) -> Self:
         counts = [self.vectors[name] != 0 for name in ("weights", "trials") if name in self.vectors]

@@ -107,6 +107,11 @@ class Shard(Source):
     def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
         return iter(()) if self.local is None else self.local.blocks(device, width, sparse)
 
+    def digest(self) -> list[int]:
+        with together():
+            own = self.local.digest() if self.local else []
+        return [number for digest in gathered(own) for number in digest]
+
     def sample(self, share: float) -> Source:
         with together():
             local = self.local and self.local.sample(share)

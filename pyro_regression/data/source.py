@@ -54,6 +54,10 @@ class Source:
         """About this share of the rows, chosen at random but the same every time, and held in memory."""
         raise NotImplementedError
 
+    def digest(self) -> list[int]:
+        """A few numbers that differ for other data."""
+        raise NotImplementedError
+
     def whole(self, device: torch.device) -> Block:
         """All the rows in one dense block."""
         # A source may fill the same buffer for every block.

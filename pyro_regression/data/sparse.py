@@ -24,8 +24,12 @@ class SparseRows:
     def __matmul__(self, right: Tensor) -> Tensor:
         return torch.from_numpy(self.matrix @ right.cpu().numpy()).to(right.device)
 
-    def sum(self) -> Tensor:
-        return torch.from_numpy(self.matrix.data).sum()
+    def transpose_times(self, vector: Tensor) -> Tensor:
+        return torch.from_numpy(self.matrix.T @ vector.numpy())
+
+    def column_sizes(self) -> Tensor:
+        """The sum of each column's absolute values."""
+        return torch.from_numpy(np.bincount(self.matrix.indices, np.abs(self.matrix.data), self.matrix.shape[1]))
 
     def count_non_binary(self) -> Tensor:
         values = self.matrix.data

@@ -43,6 +43,10 @@ class Stream(Source):
         for rows in self._parts():
             yield from rows.blocks(device, width, sparse)
 
+    def digest(self) -> list[int]:
+        assert self.fingerprint is not None
+        return self.fingerprint
+
     def sample(self, share: float) -> Source:
         rng = np.random.default_rng(0)
         chosen = [rows.take(np.flatnonzero(rng.random(len(rows)) < share)).whole(CPU) for rows in self._parts()]

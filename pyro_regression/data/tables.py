@@ -30,6 +30,10 @@ class Table:
     def __len__(self) -> int:
         return self.source.shape[0]
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A tensor is pickled with all of its storage, which may hold columns that were never passed.
+        return vars(self) | {"source": self.source.clone() if isinstance(self.source, Tensor) else self.source}
+
     @property
     def groups(self) -> dict[str, list[int]]:
         """The columns that each name stands for."""

@@ -55,7 +55,11 @@ class Family:
         return {}
 
     def information(self, *args: Any, **parameters: Any) -> Tensor | float:
-        """Roughly how a row's information about `eta` varies with the parameters. It only affects speed."""
+        """Roughly how a row's information about `eta` varies with the parameters.
+
+        It sets the first step, the quadrature's order and the chains' coordinates. Where it is far off, a fit is
+        slow and may not converge.
+        """
         return 1.0
 
     def mean(self, eta: Tensor, trials: Tensor | None = None) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pyro_regression.numerics import randn
+from pyro_regression.randomness import randn
 
 MOST_STEPS = 64
 WINDOW = 5  # transitions between two adaptations

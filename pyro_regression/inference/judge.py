@@ -7,7 +7,7 @@ from pyro_regression.alerts import warn
 from pyro_regression.guides import Spread
 from pyro_regression.inference.step import Estimate
 from pyro_regression.inference.target import Target
-from pyro_regression.numerics import randn
+from pyro_regression.randomness import randn
 
 ACCEPTABLE = 0.02  # about the Monte Carlo error in an sd from 2,000 independent draws
 MUCH_NARROWER = 1.5

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from pyro_regression.guides import Spread
 from pyro_regression.model import Coordinates
-from pyro_regression.numerics import in_pieces, randn
+from pyro_regression.numerics import in_pieces
+from pyro_regression.randomness import randn
 
 
 @dataclass(frozen=True)

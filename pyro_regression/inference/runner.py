@@ -5,7 +5,7 @@ from typing import Any
 
 from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.guides import Delta, Guide
-from pyro_regression.hardware import progress_bar, row_precision, workspace
+from pyro_regression.hardware import progress_bar, row_precision
 from pyro_regression.inference.identifiability import check_design, has_flat_prior, least_residual
 from pyro_regression.inference.natural import run_natural
 from pyro_regression.inference.outcome import Outcome
@@ -14,12 +14,14 @@ from pyro_regression.inference.stochastic import run_stochastic
 from pyro_regression.inference.target import Target
 from pyro_regression.model import Model
 from pyro_regression.numerics import moved
+from pyro_regression.randomness import generator_from
+from pyro_regression.workspace import workspace
 
 
 def train(model: Model, guide: Callable[..., Any], rows: Source, moments: Moments, settings: Settings) -> Outcome:
     """Train `guide` in place, on the device of `moments`."""
     _check_pair(model, guide, settings)
-    rows, generator = rows.counted(), settings.generator(moments.root.device)
+    rows, generator = rows.counted(), generator_from(settings.seed_or_fresh(), moments.root.device)
 
     def make_target() -> Target:
         exact = moved(model, generator.device)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from numbers import Integral
 
 import pyro
-import torch
 
+from pyro_regression import randomness
 from pyro_regression.data import Rows, Source
 
 LARGEST_SIDE = 2000  # of the smaller of rows and columns, for the correction and the check of a stochastic run
@@ -38,10 +38,8 @@ class Settings:
         if self.optim is not None and self.correct:
             raise ValueError("correct=True starts from the natural-gradient optimum; leave out optim, or correct.")
 
-    def generator(self, device: torch.device) -> torch.Generator:
-        generator = torch.Generator(device)
-        generator.seed() if self.seed is None else generator.manual_seed(int(self.seed))
-        return generator
+    def seed_or_fresh(self) -> int:
+        return randomness.fresh_seed() if self.seed is None else int(self.seed)
 
     def check_size(self, rows: Source) -> None:
         width = len(rows.names)

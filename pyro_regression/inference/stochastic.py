@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -16,7 +17,6 @@ from tqdm import tqdm
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.data import Rows
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
-from pyro_regression.hardware import seeded, workspace
 from pyro_regression.inference.ascent import Ledger
 from pyro_regression.inference.judge import narrowing
 from pyro_regression.inference.optimum import MOST_STEPS, find_optimum
@@ -26,9 +26,13 @@ from pyro_regression.inference.step import Estimate
 from pyro_regression.inference.target import Target
 from pyro_regression.model import Model
 from pyro_regression.numerics import moved
+from pyro_regression.randomness import Seeded, derived_seed
+from pyro_regression.workspace import workspace
 
 STEPS = 2000  # unless num_steps says otherwise
 FARTHEST, WIDEST = 1.0, 2.0  # in posterior sds: a converged guide's means from the optimum, and its sds
+
+_PYRO_HANDLERS = threading.RLock()  # their stack is global: two threads that trace at once corrupt it
 
 Batches = Iterator[tuple[tuple[Tensor, Tensor], dict[str, Tensor]]]
 
@@ -104,7 +108,7 @@ def _batches(rows: Rows, size: int | None, generator: torch.Generator, dtype: to
 @contextmanager
 def _isolated(guide: Callable[..., Any], generator: torch.Generator) -> Iterator[None]:
     """Leave the user's random state alone, and their parameter store unless the guide keeps its state there."""
-    with seeded(generator.initial_seed() ^ 1, generator.device), ExitStack() as stack:
+    with _PYRO_HANDLERS, Seeded(derived_seed(generator.initial_seed(), "SVI")), ExitStack() as stack:
         if isinstance(guide, torch.nn.Module):
             stack.enter_context(pyro.get_param_store().scope())
         yield

@@ -13,8 +13,9 @@ from pyro_regression.inference.log_prior import Sites
 from pyro_regression.inference.step import Estimate
 from pyro_regression.inference.subspace import Subspace
 from pyro_regression.inference.target import Target
-from pyro_regression.numerics import eye, psd_root, randn
+from pyro_regression.numerics import eye, psd_root
 from pyro_regression.priors import Normal
+from pyro_regression.randomness import randn
 
 
 class Transport:

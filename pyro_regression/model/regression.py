@@ -1,5 +1,6 @@
 """The model as a Pyro callable."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -99,6 +100,11 @@ class Model:
         if self.has_offset and not has_offset:
             raise ValueError("The model was made with an offset, so these rows need offset= too; 0 means none.")
         self.family.check_trials(has_trials)
+
+    def digest(self) -> tuple[str, int]:
+        """Differs for another model. The priors' long vectors are in it too, which the text abridges."""
+        vectors = torch.cat([self.coef_prior.loc, self.coef_prior.scale])
+        return repr(self), zlib.crc32(vectors.float().cpu().numpy().data)
 
     @property
     def response(self) -> str:

@@ -33,12 +33,14 @@ def write(path: str | PathLike[str], tree: "xarray.DataTree", record: dict[str, 
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
+    # HDF5 can crash the process when it closes a file after a failed write, so it only ever writes to memory.
+    contents = tree.to_netcdf(engine="h5netcdf")
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     try:
-        with open(draft, "xb+") as file:
+        with open(draft, "xb") as file:
             if target.exists():  # a private file stays private
                 draft.chmod(target.stat().st_mode)
-            tree.to_netcdf(file, engine="h5netcdf")
+            file.write(contents)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

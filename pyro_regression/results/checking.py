@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 
 from pyro_regression.alerts import warn
-from pyro_regression.hardware import CPU, workspace
+from pyro_regression.hardware import CPU
 from pyro_regression.inference.correction import FEWEST_DRAWS
+from pyro_regression.workspace import workspace
 
 if TYPE_CHECKING:
     from pyro_regression.results.fit import Fit
@@ -80,18 +81,13 @@ def _require_same_rows(fits: Mapping[str, "Fit"]) -> None:
 
 def bayes_r2(fit: "Fit") -> pd.Series:
     predictor, rows = fit.posterior("a distribution of R²"), fit.training_rows()
-    centre, sums, count = (
-        rows.vectors["y"].mean(),
-        torch.zeros(2, 2, len(predictor), dtype=torch.float64, device=CPU),
-        0.0,
-    )
     with workspace(len(rows) * len(predictor)):
+        centre = rows.vectors["y"].mean()
+        sums, count = centre.new_zeros(2, 2, len(predictor)), 0.0
         for block in rows.blocks(CPU, len(predictor)):
             assert block.y is not None
-            weights, fitted = (
-                torch.ones_like(block.y) if block.weights is None else block.weights,
-                predictor.mean(block),
-            )
+            weights = torch.ones_like(block.y) if block.weights is None else block.weights
+            fitted = predictor.mean(block)
             for part, values in enumerate([fitted - centre, fitted - block.y[:, None]]):
                 sums[part] += torch.stack([weights @ values, weights @ values.square_()])
             count += float(weights.sum())

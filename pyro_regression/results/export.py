@@ -26,7 +26,8 @@ def data_tree(fit: "Fit", observed: bool, log_likelihood: bool = False, predicti
         "posterior": dataset({name: fit.sites[name].copy() for name in fit.model.sites}, "chain", "draw", "feature")
     }
     if observed or log_likelihood or predictive:
-        rows = fit.training_rows().counted()
+        needs_design = log_likelihood or predictive  # the vectors are the fit's own, whatever has become of X
+        rows = (fit.training_rows() if needs_design or fit.rows is None else fit.rows).counted()
         labels["row"], vectors = rows.origins, {name: vector.numpy().copy() for name, vector in rows.vectors.items()}
         groups["observed_data"] = dataset({"y": vectors.pop("y")}, "row")
         groups |= {"constant_data": dataset(vectors, "row")} if vectors else {}

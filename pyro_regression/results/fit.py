@@ -15,8 +15,10 @@ from pyro_regression.hardware import CPU
 from pyro_regression.inference import Diagnostics
 from pyro_regression.model import Model
 from pyro_regression.numerics import moved
+from pyro_regression.randomness import derived_seed
 from pyro_regression.results import checking, effect_plot, plots, report, saving
 from pyro_regression.results.export import as_arviz, data_tree
+from pyro_regression.results.intervals import intervals
 from pyro_regression.results.prediction import Kind, Predictor, tail_of
 
 
@@ -30,7 +32,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A posterior or a MAP, with the trained Pyro pair. It refers to the training data and copies none.
+    """A posterior or a MAP, with the trained Pyro pair. It keeps the training rows, but refers to a large X.
 
     In the predictions, `new` is the rows to predict for, or None for the training rows. A model with an
     offset or trials needs those for new rows too, unless its formula reads them from the frame.
@@ -83,11 +85,9 @@ class Fit:
         seed: int | None = None,
     ) -> pd.DataFrame:
         """Central intervals, `lower` and `upper`, for a new response, its mean, or the linear predictor."""
-        predictor, rows = (
-            self.posterior("intervals"),
-            self._rows_for(new, weights=weights, offset=offset, trials=trials),
-        )
-        bounds = predictor.quantiles(rows, kind, tail_of(prob), self.seed if seed is None else seed)
+        predictor = self.posterior("intervals")
+        rows = self._rows_for(new, weights=weights, offset=offset, trials=trials)
+        bounds = intervals(predictor, rows, kind, tail_of(prob), self._seed_for(seed))
         return pd.DataFrame(bounds, rows.index, ["lower", "upper"], copy=False)
 
     def predict_draws(
@@ -102,10 +102,10 @@ class Fit:
     ) -> np.ndarray:
         """An array (draw, row). Row s always comes from posterior draw s, so two calls can be subtracted."""
         predictor, rows = self.posterior("draws"), self._rows_for(new, weights=weights, offset=offset, trials=trials)
-        return predictor.draws(rows, kind, self.seed if seed is None else seed)
+        return predictor.draws(rows, kind, self._seed_for(seed))
 
     def loo(self) -> Any:
-        """ArviZ's PSIS-LOO. Under weights, a row is left out whole, and its score is multiplied by its weight."""
+        """ArviZ's PSIS-LOO. A weighted row is left out whole, and scored by the joint density of its copies."""
         return checking.loo(self)
 
     def bayes_r2(self) -> pd.Series:
@@ -140,6 +140,7 @@ class Fit:
                 "This needs the training rows. They are not kept for a streamed or distributed fit, "
                 "nor saved unless include_data=True."
             )
+        self.rows.require_unchanged()
         return self.rows
 
     def posterior(self, purpose: str) -> Predictor:
@@ -162,6 +163,9 @@ class Fit:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    def _seed_for(self, seed: int | None) -> int:
+        return self.seed if seed is None else derived_seed(seed, self.seed)
 
     def _flat_sites(self) -> dict[str, np.ndarray]:
         return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in self.sites.items()}

@@ -1,8 +1,7 @@
 """Apply draws of the parameters to rows, a block at a time."""
 
-import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
@@ -11,12 +10,13 @@ import torch
 from torch import Tensor
 
 from pyro_regression.data import Block, Rows
-from pyro_regression.hardware import CPU, seeded, workspace
+from pyro_regression.hardware import CPU
 from pyro_regression.model import Model
+from pyro_regression.randomness import Seeded, derived_seed
+from pyro_regression.workspace import workspace
 
 Kind: TypeAlias = Literal["response", "mean", "linear"]
 
-STRATA = 50
 NARROW = 0.03  # below this sd of the linear predictor, its first two moments give the mean response to 1e-6
 
 
@@ -36,7 +36,7 @@ class Predictor:
 
     def expected(self, rows: Rows) -> np.ndarray:
         """The mean response, averaged over the draws."""
-        if self._has_few_columns and len(rows) > 64:
+        if self.has_few_columns and len(rows) > 64:
             return self.over(rows, self._expected_from_moments, width=len(rows.names) + 8)
         return self.over(rows, lambda block: self.mean(block).mean(1))
 
@@ -53,17 +53,9 @@ class Predictor:
 
     def draws(self, rows: Rows, kind: Kind, seed: int) -> np.ndarray:
         # Other rows get other noise, or draws made in batches would be correlated.
-        ends = [rows.block(CPU, part).X.numpy().tobytes() for part in (slice(64), slice(-64, None))]
-        with seeded(seed ^ zlib.crc32(b"".join(ends))):
-            return self.over(rows, self._of_kind(kind)).T
-
-    def quantiles(self, rows: Rows, kind: Kind, tail: float, seed: int) -> np.ndarray:
-        """Two columns: the quantiles at `tail` and at 1 − `tail`."""
-        with seeded(seed):
-            compute = self._of_kind(kind)
-            if kind == "response" and self.model.family.additive:
-                return self._additive_quantiles(rows, tail)
-            return self.over(rows, lambda block: _quantiles(compute(block), tail, kind != "response"))
+        predictive = {name: vector for name, vector in rows.vectors.items() if name in ("offset", "trials")}
+        with Seeded(derived_seed(seed, replace(rows, vectors=predictive).digest())):
+            return self.over(rows, self.of_kind(kind)).T
 
     def linear(self, block: Block) -> Tensor:
         eta = (block.X @ self._coef).add_(self._intercept)
@@ -93,7 +85,7 @@ class Predictor:
         assert result is not None
         return result
 
-    def _of_kind(self, kind: Kind) -> Callable[[Block], Tensor]:
+    def of_kind(self, kind: Kind) -> Callable[[Block], Tensor]:
         if kind not in ("response", "mean", "linear"):
             raise ValueError(f"kind must be 'response', 'mean' or 'linear', not {kind!r}.")
         return getattr(self, kind)
@@ -116,45 +108,27 @@ class Predictor:
         return draws.mean(0), torch.linalg.qr(draws - draws.mean(0), mode="r").R.T / len(self) ** 0.5
 
     @property
-    def _has_few_columns(self) -> bool:
+    def has_few_columns(self) -> bool:
         """Whether a row's moments are much cheaper than its draws."""
         return len(self) > 4 * self.sites["coef"].shape[1] + 4
 
-    def _linear_moments(self, block: Block) -> tuple[Tensor, Tensor]:
+    def linear_moments(self, block: Block) -> tuple[Tensor, Tensor]:
+        """Each row's mean and sd of the linear predictor."""
+        if not self.has_few_columns:
+            eta = self.linear(block)
+            return eta.mean(1), eta.std(1, correction=0)
         mean, root = self._moments
         eta = block.X @ mean[1:] + mean[0] + (0 if block.offset is None else block.offset)
         return eta, (block.X @ root[1:]).add_(root[0]).norm(dim=1)
 
     def _expected_from_moments(self, block: Block) -> Tensor:
         """Where a fit is sure of a row, two points stand in for thousands of draws."""
-        eta, sd = self._linear_moments(block)
+        eta, sd = self.linear_moments(block)
         result = self.model.family.mean(torch.column_stack([eta - sd, eta + sd]), _column(block.trials)).mean(1)
-        return _amended(result, sd > NARROW, block, lambda part: self.mean(part).mean(1))
-
-    def _additive_quantiles(self, rows: Rows, tail: float) -> np.ndarray:
-        """A row needs no noise of its own here, so its quantiles are the same in any company."""
-        noise = self._stratified_noise()
-        bounds, spread = _quantiles(noise[None].clone(), tail, True), noise.quantile(0.841) - noise.quantile(0.159)
-
-        def exact(block: Block) -> Tensor:
-            return _quantiles(self.linear(block).add_(noise), tail, True)
-
-        def from_moments(block: Block) -> Tensor:
-            """Where the fit's own doubt is a tenth of the noise, it only widens that by half a percent."""
-            eta, sd = self._linear_moments(block)
-            result = eta[:, None] + bounds * (1 + (2 * sd / spread) ** 2).sqrt()[:, None]
-            return _amended(result, sd > spread / 20, block, exact)
-
-        return self.over(rows, from_moments, len(rows.names) + 8) if self._has_few_columns else self.over(rows, exact)
-
-    def _stratified_noise(self) -> Tensor:
-        """Noise for each draw, taken in turn from each of `STRATA` slices of its distribution."""
-        zeros = self._intercept.new_zeros(STRATA, len(self))
-        ordered = self.model.family.sample(zeros, **self.model.parameters(self.sites)).sort(0).values
-        return ordered.gather(0, torch.randperm(max(len(self), STRATA), device=CPU)[None, : len(self)] % STRATA)[0]
+        return amended(result, sd > NARROW, block, lambda part: self.mean(part).mean(1))
 
 
-def _amended(result: Tensor, where: Tensor, block: Block, compute: Callable[[Block], Tensor]) -> Tensor:
+def amended(result: Tensor, where: Tensor, block: Block, compute: Callable[[Block], Tensor]) -> Tensor:
     """`result` with some rows computed from the draws after all."""
     for rows in where.nonzero()[:, 0].split(128) if where.any() else ():
         result[rows] = compute(block.rows(rows))
@@ -163,18 +137,6 @@ def _amended(result: Tensor, where: Tensor, block: Block, compute: Callable[[Blo
 
 def _column(vector: Tensor | None) -> Tensor | None:
     return None if vector is None else vector[:, None]
-
-
-def _quantiles(draws: Tensor, tail: float, interpolate: bool) -> Tensor:
-    """As NumPy's, or the nearest draws, so that counts stay whole. Selecting is faster than the sort that it does."""
-    values, columns = draws.numpy(), []
-    for position in (tail * (values.shape[1] - 1), (1 - tail) * (values.shape[1] - 1)):
-        below = int(position) if interpolate else round(position)
-        values.partition(below, axis=1)
-        low = values[:, below].copy()
-        between = interpolate and position > below
-        columns.append(low + (position - below) * (values[:, below + 1 :].min(1) - low) if between else low)
-    return torch.from_numpy(np.column_stack(columns))
 
 
 def tail_of(prob: float) -> float:

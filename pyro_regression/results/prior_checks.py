@@ -4,10 +4,11 @@ import numpy as np
 from torch import Tensor
 
 from pyro_regression.data import Data
-from pyro_regression.hardware import CPU, seeded
+from pyro_regression.hardware import CPU
 from pyro_regression.inference import Settings
 from pyro_regression.model import Model
 from pyro_regression.numerics import moved
+from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.results.prediction import Kind, Predictor
 
 
@@ -26,8 +27,8 @@ def prior_predictive(
     if not isinstance(model, Model):
         raise TypeError("prior_predictive takes a model, from pr.make_model or as fit.model.")
     model, rows = moved(model, CPU), model.new_rows(new, weights=weights, offset=offset, trials=trials)
-    seed = Settings(draws=draws, seed=seed).generator(CPU).initial_seed()
-    with seeded(seed ^ 1):
+    seed = derived_seed(Settings(draws=draws, seed=seed).seed_or_fresh(), model.digest())
+    with Seeded(seed):
         predictor = Predictor(model, _prior_sites(model, draws))
     return predictor.draws(rows, kind, seed)
 

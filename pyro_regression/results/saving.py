@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyro_regression.families import Family
+from pyro_regression.guides import MultivariateNormal
 from pyro_regression.inference import Diagnostics
 from pyro_regression.results import archive, records
 from pyro_regression.results.export import data_tree
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def save(fit: "Fit", path: str | PathLike[str], include_data: bool) -> None:
     record = {
         "model": records.model_record(fit.model),
-        "guide": records.guide_record(fit.guide),
+        "guide": None if _shows_rows(fit) and not include_data else records.guide_record(fit.guide),
         "losses": fit.losses,
         "diagnostics": asdict(fit.diagnostics),
         "estimates": fit.estimates,
@@ -27,6 +28,11 @@ def save(fit: "Fit", path: str | PathLike[str], include_data: bool) -> None:
         "rows": records.rows_record(fit.training_rows()) if include_data else None,
     }
     archive.write(path, data_tree(fit, observed=include_data), record)
+
+
+def _shows_rows(fit: "Fit") -> bool:
+    """With no more rows than coefficients, a full-rank guide differs from the prior exactly in the span of the rows."""
+    return isinstance(fit.guide, MultivariateNormal) and fit.model.row_count <= fit.model.coordinates.linear_size
 
 
 def saved_fields(path: str | PathLike[str], family: Family | None) -> dict[str, Any]:
