@@ -9,14 +9,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyro_regression.alerts import listing
+from pyro_regression.data.matching import matched_table
 from pyro_regression.data.rows import PER_ROW, Rows
 from pyro_regression.data.source import Block, NoRows
-from pyro_regression.data.tables import Table, as_array, as_table, as_tensor, is_frame, is_numeric, is_polars, is_sparse
+from pyro_regression.data.tables import Table, as_array, as_table, as_tensor, is_numeric, is_polars
 from pyro_regression.workspace import workspace
 
 Data: TypeAlias = Any  # NumPy, torch, pandas, polars or nested lists
 Missing: TypeAlias = Literal["raise", "drop"]
+
+ROUNDING = torch.finfo(torch.float32).eps  # relative; a share that was stored in float32, times its trials
+MOST_ROUNDING = 1e-4  # so that a large number with a real fraction is not taken for a whole one
 
 
 def read_rows(table: Table, y: Data, missing: Missing = "raise", **per_row: Data) -> Rows:
@@ -42,31 +45,10 @@ def read_rows(table: Table, y: Data, missing: Missing = "raise", **per_row: Data
 def read_new_rows(X: Data, names: Sequence[str] | None, named: bool = True, /, **per_row: Data) -> Rows:
     """Rows to predict for: the columns `names` of a frame, or all columns of anything else."""
     require_one_index(X=X, **per_row)
-    table = as_table(X) if names is None else _matched(X, names, named)
+    table = as_table(X) if names is None else matched_table(X, names, named)
     rows = _finite(Rows(table, _read_vectors(len(table), per_row)), "raise")
     _require_valid_counts(rows)
     return rows
-
-
-def _matched(X: Data, names: Sequence[str], named: bool) -> Table:
-    if isinstance(X, pd.Series):  # one row, if its labels are columns' names, and otherwise one column
-        is_row = str(X.name) not in names and not set(names).isdisjoint(map(str, X.index))
-        X = X.to_frame().T.infer_objects() if is_row else X.to_numpy() if X.name is None else X.to_frame()
-    if is_frame(X) and (named or set(names) <= set(map(str, X.columns))):
-        X = _select(X, names)
-    table = as_table(X)
-    if not is_sparse(X) and np.ndim(X) == 1 and len(table) == len(names) > 1:
-        table = as_table(as_array(X, "X")[None])
-    if len(table.names) != len(names):
-        raise ValueError(f"The fit has {len(names)} columns, but the new data have {len(table.names)}.")
-    return replace(table, names=tuple(names))
-
-
-def _select(frame: Data, names: Sequence[str]) -> Data:
-    columns = {str(column): column for column in frame.columns}
-    if absent := [name for name in names if name not in columns]:
-        raise ValueError(f"The new data lack columns that the fit uses: {listing(absent)}.")
-    return frame[[columns[name] for name in names]]
 
 
 def require_one_index(**arguments: Data) -> None:
@@ -83,9 +65,9 @@ def require_one_index(**arguments: Data) -> None:
 def as_series(values: Data, argument: str, length: int) -> pd.Series:
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
-    if is_polars(values) and type(getattr(values, "dtype", None)).__name__ == "Enum":
-        values = pd.Categorical(values.to_numpy(), values.dtype.categories.to_list())
-    if not isinstance(values, pd.Series | pd.Categorical):
+    if is_polars(values) and hasattr(values, "dtype"):
+        values = _from_polars(values)
+    if not isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
         values = as_array(values, argument) if not isinstance(values, list | tuple) else _from_list(values, argument)
         if values.ndim == 0 and argument != "y":
             values = np.full(length, values)
@@ -94,7 +76,16 @@ def as_series(values: Data, argument: str, length: int) -> pd.Series:
         values = values.reshape(-1)
     if len(values) != length:
         raise ValueError(f"X has {length:,} rows but {argument} has {len(values):,}; they must match.")
-    return pd.Series(values, copy=False)
+    return values if isinstance(values, pd.Series) else pd.Series(values, copy=False)
+
+
+def _from_polars(series: Data) -> Data:
+    """NumPy would lose the order of levels, and turn whole numbers into floats if one is missing."""
+    if type(series.dtype).__name__ == "Enum":
+        return pd.Categorical(series.to_numpy(), series.dtype.categories.to_list())
+    if series.dtype.is_integer() and series.null_count():
+        return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+    return series
 
 
 def _from_list(values: Sequence[Any], argument: str) -> np.ndarray:
@@ -116,7 +107,18 @@ def _read_vectors(length: int, per_row: dict[str, Data]) -> dict[str, Tensor]:
             if not is_numeric(series):
                 raise TypeError(f"{name} must be numbers, not {series.dtype} values.")
             vectors[name] = _as_numbers(series)
+    if "trials" in vectors:
+        vectors["trials"] = whole_where_close(vectors["trials"])
     return vectors
+
+
+def whole_where_close(values: Tensor) -> Tensor:
+    """`values`, in which any that is a whole number but for rounding, as 0.07 * 100 is, has become that number."""
+    whole = values.round()
+    if torch.equal(whole, values):
+        return values
+    tolerance = (ROUNDING * whole.abs()).clamp(ROUNDING, MOST_ROUNDING)
+    return whole.where((values - whole).abs() <= tolerance, values)
 
 
 def _read_response(y: pd.Series) -> tuple[Tensor, tuple[str, ...] | None]:

@@ -24,7 +24,7 @@ def is_stream(X: Any, y: Any = None) -> bool:
 class Stream(Source):
     """Making one takes a pass that checks every block. Each later pass must hold the same rows, in any order."""
 
-    def __init__(self, source: Iterable[Any], missing: Missing, check: Callable[[Rows], None]) -> None:
+    def __init__(self, source: Iterable[Any], missing: Missing, check: Callable[[Rows], Rows]) -> None:
         if isinstance(source, Iterator):
             raise TypeError(
                 "X is an iterator, which can be read only once, but a fit takes several passes. Pass an object "
@@ -32,6 +32,7 @@ class Stream(Source):
             )
         self.source, self.missing, self.check = source, missing, check
         self.count, self.given = 0, frozenset[str]()
+        self.is_mended = False  # whether `check` changes rows, and so is needed in every pass
         self.fingerprint: list[int] | None = None
         for rows in self._parts():
             self.count += len(rows)
@@ -86,8 +87,10 @@ class Stream(Source):
             raise ValueError("Its columns, weights, offset or trials are not those of the first block.")
         if rows.labels is not None:
             raise TypeError("y must be numbers, since one block need not hold every label; code them as 0 and 1.")
-        if self.fingerprint is None:
-            self.check(rows)
+        if self.fingerprint is None or self.is_mended:
+            checked = self.check(rows)
+            self.is_mended |= checked is not rows
+            rows = checked
         return rows.counted()
 
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from pyro_regression.alerts import listing
 from pyro_regression.data.sparse import SparseRows
 
-_NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
+NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_MIXED = {"mixed", "mixed-integer", "integer-na", "unknown-array"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,32 @@ def is_frame(item: Any) -> bool:
 
 
 def is_numeric(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) in _NUMERIC
+    return kind_of(column) in NUMERIC
+
+
+def kind_of(column: pd.Series) -> str:
+    """What pandas calls the values that are not missing, such as "boolean" or "string"."""
+    kind = pd.api.types.infer_dtype(column)
+    # pandas skips only some marks of a missing value, and counts the others as values of another type.
+    return pd.api.types.infer_dtype(column.dropna()) if kind in _MIXED else kind
+
+
+def is_records(item: Any) -> bool:
+    """Whether this is a NumPy array with named fields, or one row of it."""
+    return isinstance(item, np.ndarray | np.void) and item.dtype.names is not None
+
+
+def records_frame(records: Any) -> pd.DataFrame:
+    records = np.atleast_1d(records)
+    return pd.DataFrame({name: as_column(records[name]) for name in records.dtype.names})
+
+
+def as_column(values: np.ndarray) -> np.ndarray:
+    """With bytes as text, and None under a mask, so that the other values keep their type."""
+    values = values.astype(str) if values.dtype.kind == "S" else values
+    if np.ma.is_masked(values):
+        return np.where(np.ma.getmaskarray(values), np.array(None), np.ma.getdata(values))
+    return np.ma.getdata(values)
 
 
 def as_tensor(values: np.ndarray | Tensor) -> Tensor:
@@ -87,7 +113,9 @@ def as_tensor(values: np.ndarray | Tensor) -> Tensor:
 
 def as_array(values: Any, argument: str) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(float), np.nan)
+        return np.ma.filled(values.astype(float), np.nan) if values.dtype.kind in "biuf" else as_column(values)
+    if isinstance(values, list | tuple) and _holds_masks(values):
+        values = [as_array(item, argument) for item in values]
     if isinstance(values, Tensor):
         return values.detach().cpu().double().numpy()
     if is_sparse(values):
@@ -98,7 +126,14 @@ def as_array(values: Any, argument: str) -> np.ndarray:
         raise ValueError(f"{argument} must be rectangular, with a number in each place, but is ragged.") from error
 
 
+def _holds_masks(values: list[Any] | tuple[Any, ...]) -> bool:
+    """NumPy would read the numbers under them."""
+    return any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values)))
+
+
 def as_table(X: Any) -> Table:
+    if is_records(X):
+        return replace(_frame_table(records_frame(X)), index=None)
     if isinstance(X, pd.Series) or (is_polars(X) and hasattr(X, "to_frame")):
         named = X.name not in (None, "")
         return replace(_frame_table(X.to_frame(X.name if named else "x0")), named=named)
@@ -122,16 +157,21 @@ def _frame_table(frame: Any) -> Table:
     names = tuple(map(str, frame.columns))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"X has more than one column named {listing(repeated)}; rename or drop them.")
+    # A view of its own, so that columns added to the user's frame later do not reach the fit.
     if is_polars(frame):
+        frame = frame.clone()
         numeric = [dtype.is_numeric() or dtype.to_python() is bool for dtype in frame.dtypes]
+        objects = []
     else:
-        numeric = [dtype.kind in "biuf" or is_numeric(frame.iloc[:, i]) for i, dtype in enumerate(frame.dtypes)]
+        frame = frame.copy(deep=False)
+        kinds = [dtype.kind for dtype in frame.dtypes]
+        numeric = [kind in "biuf" or is_numeric(frame.iloc[:, at]) for at, kind in enumerate(kinds)]
+        objects = [at for at, kind in enumerate(kinds) if kind == "O"]
     if other := [name for name, ok in zip(names, numeric, strict=True) if not ok]:
         raise TypeError(
             f"X has columns that are not real numbers: {listing(other)}. Text, dates and categories need "
             'a formula, as in pr.fit("y ~ x + C(group)", frame), or your own numeric coding.'
         )
-    # A view of its own, so that columns added to the user's frame later do not reach the fit.
-    return Table(
-        frame.clone() if is_polars(frame) else frame.copy(deep=False), names, True, getattr(frame, "index", None)
-    )
+    for at in objects:  # a whole frame cannot turn pd.NA into a float, but a column can
+        frame.isetitem(at, frame.iloc[:, at].to_numpy(float, na_value=np.nan))
+    return Table(frame, names, named=True, index=getattr(frame, "index", None))

@@ -1,7 +1,7 @@
 """What the model, the runner and the predictions ask of a response family."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
 
@@ -12,6 +12,7 @@ from torch.distributions import Distribution
 
 from pyro_regression.alerts import listing
 from pyro_regression.data import Rows
+from pyro_regression.data.inputs import whole_where_close
 from pyro_regression.families.links import LINKS
 from pyro_regression.numerics import normal_expectation
 from pyro_regression.priors import Flat, require_positive_support
@@ -96,12 +97,18 @@ class Family:
     def check_trials(self, given: bool) -> None:
         name = type(self).__name__
         if self.takes_trials and not given:
-            raise ValueError(f"Rows of the {name} family need trials=, the number of attempts behind each.")
+            raise ValueError(
+                f"Rows of the {name} family need trials=, the number of attempts behind each, with the number of "
+                "successes as y. A proportion with weights is written so too: proportion * n as y, and trials=n."
+            )
         if given and not self.takes_trials:
-            raise ValueError(f"The {name} family takes no trials; for successes out of trials, use 'binomial'.")
+            raise ValueError(
+                f"The {name} family takes no trials; for successes out of trials, or cbind(successes, failures), "
+                "pass family='binomial'."
+            )
 
-    def check(self, rows: Rows) -> None:
-        """Refuse rows that this family cannot have produced."""
+    def check(self, rows: Rows) -> Rows:
+        """Refuse rows that this family cannot have produced. Return them, with counts freed of rounding errors."""
         name, y, trials = type(self).__name__, rows.vectors["y"], rows.vectors.get("trials")
         if rows.labels is not None and not self.takes_labels:
             raise TypeError(
@@ -111,9 +118,24 @@ class Family:
         if rows.labels is not None and len(rows.labels) != 2:
             raise ValueError(f"y must have two classes, but has {len(rows.labels):,}: {listing(rows.labels)}.")
         self.check_trials(trials is not None)
-        rows.require(self.supports(y), "y", f"must be {self.support} for the {name} family")
+        if not self.supports(y).all():
+            y = whole_where_close(y)
+            rows = replace(rows, vectors=rows.vectors | {"y": y})
+            rows.require(self.supports(y), "y", f"must be {self.support} for the {name} family{self._advice(y)}")
         if trials is not None:
             rows.require(y <= trials, "y", "must not exceed its trials")
+        return rows
+
+    def _advice(self, y: Tensor) -> str:
+        """For a rate or a proportion in the place of a count."""
+        only_fractions_are_wrong = self.supports(y.round()).all() and not self.supports(y.new_tensor(0.5))
+        if not only_fractions_are_wrong:
+            return ""
+        if self.takes_trials or self.takes_labels:
+            return (
+                " (for a proportion of n, give proportion * n as y, with family='binomial' and trials=n, not weights)"
+            )
+        return " (for a rate, give the count as y, and the log of its exposure as offset=, not as weights)"
 
 
 def dispersion_prior(like: Tensor) -> dist.Distribution:
