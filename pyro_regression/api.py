@@ -1,6 +1,7 @@
 """The calls that users make."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pyro
@@ -23,7 +24,9 @@ def fit(
     X: Data,
     y: Data = None,
     *,
+    data: Data = None,
     family: str | Family = "gaussian",
+    link: str | None = None,
     prior: PriorSpec = None,
     intercept_prior: InterceptPrior = None,
     fit_intercept: bool = True,
@@ -45,14 +48,14 @@ def fit(
     is trained, checked, and corrected where it is not the posterior. "delta" gives the MAP, and "normal"
     and "multivariate_normal" give that guide's own answer.
     """
-    inputs = Inputs(X, y, {"weights": weights, "offset": offset, "trials": trials}, missing)
     with on_every_rank(distributed):
+        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
         if not isinstance(guide, str) or guide not in ("auto", *GUIDES):
             raise ValueError(f"There is no guide {guide!r}; choose from {listing(['auto', *GUIDES])}.")
-        family, dtype, formula = as_family(family), choose_dtype(dtype), inputs.formula(fit_intercept)
+        family, dtype, formula = linked_family(family, link), choose_dtype(dtype), inputs.formula(fit_intercept)
         settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
         choose_device(device, CPU, 0)
-        own = inputs.source(formula, family, may_be_empty=distributed)
+        own = inputs.source(formula, family, settings, may_be_empty=distributed)
     rows, settings = shared(own, distributed, settings, family, prior, intercept_prior, fit_intercept, guide, dtype)
     settings.check_size(rows)
     kind = "multivariate_normal" if guide == "auto" else guide
@@ -64,7 +67,9 @@ def make_model(
     X: Data,
     y: Data = None,
     *,
+    data: Data = None,
     family: str | Family = "gaussian",
+    link: str | None = None,
     prior: PriorSpec = None,
     intercept_prior: InterceptPrior = None,
     fit_intercept: bool = True,
@@ -79,10 +84,10 @@ def make_model(
 
     The data set its shapes and the scales of its default priors, and are not kept. It lives on X's device.
     """
-    inputs = Inputs(X, y, {"weights": weights, "offset": offset, "trials": trials}, missing)
     with on_every_rank(distributed):
-        family, dtype, formula = as_family(family), choose_dtype(dtype), inputs.formula(fit_intercept)
-        own = inputs.source(formula, family, may_be_empty=distributed)
+        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
+        family, dtype, formula = linked_family(family, link), choose_dtype(dtype), inputs.formula(fit_intercept)
+        own = inputs.source(formula, family, Settings(), may_be_empty=distributed)
     rows, settings = shared(own, distributed, Settings(), family, prior, intercept_prior, fit_intercept, dtype)
     settings.check_size(rows)
     with working_on(rows):
@@ -93,9 +98,10 @@ def make_model(
 def run_svi(
     model: Model,
     guide: Callable[..., Any],
-    X: Data,
+    X: Data = None,
     y: Data = None,
     *,
+    data: Data = None,
     weights: Data = None,
     offset: Data = None,
     trials: Data = None,
@@ -116,10 +122,14 @@ def run_svi(
     `correct`, a guide that is not the posterior is then corrected by HMC. With `optim`, it runs
     `num_steps` of Pyro's own stochastic SVI on minibatches of `batch_size`, and any Pyro guide will do.
     """
-    inputs = Inputs(X, y, {"weights": weights, "offset": offset, "trials": trials}, missing)
     with on_every_rank(distributed):
         if not isinstance(model, Model):
             raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
+        if X is None and model.formula is not None:
+            X = model.formula.text
+        if X is None:
+            raise TypeError("The model was not made from a formula, so pass X and y after the guide.")
+        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
         settings = Settings(correct, draws, seed, progress, optim, num_steps, batch_size)
         wanted = choose_device(device, model.device, 0)
         if not isinstance(guide, Guide) and wanted != (device := model.device):
@@ -129,10 +139,20 @@ def run_svi(
         formula = model.formula if isinstance(X, str) or (y is None and not is_stream(X)) else None
         if isinstance(X, str) and (formula is None or formula.text != X):
             raise ValueError(f"The model was not made from the formula {X!r}; call pr.make_model with it first.")
-        own = inputs.source(formula, model.family, may_be_empty=distributed)
+        own = inputs.source(formula, model.family, settings, may_be_empty=distributed)
     rows, settings = shared(own, distributed, settings, model, type(guide))
     model.check(rows)
     settings.check_size(rows)
     with working_on(rows):
         placed, device = place(rows.distinct(), device)
         return run(model, guide, rows, placed, Moments.of(placed, device, row_precision(model.dtype)), settings)
+
+
+def linked_family(family: str | Family, link: str | None) -> Family:
+    """The family that the arguments `family` and `link` ask for together."""
+    family = as_family(family)
+    if link is None:
+        return family
+    if family.link not in (link, type(family).link):
+        raise ValueError(f"The family has the link {family.link!r}, but link={link!r}; drop one of the two.")
+    return replace(family, link=link)

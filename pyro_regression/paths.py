@@ -9,11 +9,12 @@ import pandas as pd
 import torch
 
 from pyro_regression.alerts import listing, warn
+from pyro_regression.api import linked_family
 from pyro_regression.data import Data, Rows
 from pyro_regression.data.folds import make_folds
 from pyro_regression.data.inputs import Missing
 from pyro_regression.data.streams import is_stream
-from pyro_regression.families import Family, Gaussian, as_family
+from pyro_regression.families import Family, Gaussian
 from pyro_regression.hardware import progress_bar
 from pyro_regression.inference import Settings
 from pyro_regression.inference.path import Problem, scale_of
@@ -39,6 +40,8 @@ def fit_path(
     cv: Any = 5,
     standardize: bool = True,
     *,
+    data: Data = None,
+    link: str | None = None,
     fit_intercept: bool = True,
     weights: Data = None,
     offset: Data = None,
@@ -55,15 +58,15 @@ def fit_path(
     """
     if not isinstance(prior, str) or prior not in PRIORS:
         raise ValueError(f"A path's prior is one of {listing(PRIORS)}, not {prior!r}.")
-    kind, family, alphas = PRIORS[prior], _without_parameters(as_family(family)), _checked(alphas)
-    inputs = Inputs(X, y, {"weights": weights, "offset": offset, "trials": trials}, missing)
+    kind, family, alphas = PRIORS[prior], _without_parameters(linked_family(family, link)), _checked(alphas)
+    inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
     formula = inputs.formula(fit_intercept)
     centred = fit_intercept if formula is None else formula.has_intercept
 
     if is_stream(X):
         raise TypeError("A path needs its rows in memory, not a source of blocks.")
-    rows = inputs.rows(formula, family)
-    groups = y[groups] if formula is not None and isinstance(groups, str) else groups
+    rows = inputs.rows(formula, family, Settings())
+    groups = inputs.y[groups] if formula is not None and isinstance(groups, str) else groups
     Settings().check_size(rows)
     with working_on(rows):
         if not rows.names:

@@ -39,6 +39,19 @@ class Inputs:
     per_row: dict[str, Data]  # the weights, offset and trials
     missing: Missing
 
+    @classmethod
+    def of(cls, X: Data, y: Data, data: Data, missing: Missing, **per_row: Data) -> "Inputs":
+        """A formula's frame may come second, or as `data`."""
+        if isinstance(y, str):
+            raise TypeError(f"y is the text {y!r}. Pass its values, or a formula and then a frame: ('y ~ x', frame).")
+        if data is None:
+            return cls(X, y, per_row, missing)
+        if not isinstance(X, str):
+            raise TypeError("data= is the frame of a formula, as in ('y ~ x', data=frame). With X and y, leave it out.")
+        if y is not None:
+            raise TypeError("The formula's frame is given both after it and as data=; drop one of the two.")
+        return cls(X, data, per_row, missing)
+
     def formula(self, fit_intercept: bool) -> "Formula | None":
         if not isinstance(self.X, str):
             return None
@@ -46,23 +59,24 @@ class Inputs:
 
         return Formula.of(self.X, self.y, fit_intercept, caller_scope(), **self.per_row)
 
-    def rows(self, formula: "Formula | None", family: Family) -> Rows:
+    def rows(self, formula: "Formula | None", family: Family, settings: Settings) -> Rows:
         with workspace(0):
             if formula is None:
                 rows = read_rows(as_table(self.X), self.y, self.missing, **self.per_row)
             else:
                 frame = self.y if isinstance(self.X, str) else self.X
-                rows = formula.training_rows(frame, self.missing, **self.per_row)
-            family.check(rows)
-        return rows
+                rows = formula.training_rows(frame, self.missing, settings.check_shape, **self.per_row)
+            return family.check(rows)
 
-    def source(self, formula: "Formula | None", family: Family, may_be_empty: bool) -> Source | None:
+    def source(
+        self, formula: "Formula | None", family: Family, settings: Settings, may_be_empty: bool
+    ) -> Source | None:
         """Rows in memory, or a stream. A rank's share may be empty, and is then None."""
         if may_be_empty and formula is not None:
             raise ValueError("A formula's levels and knots need all the rows in one place; give each rank a matrix.")
         try:
             if formula is not None or not is_stream(self.X, self.y):
-                return self.rows(formula, family)
+                return self.rows(formula, family, settings)
             if self.y is not None or any(values is not None for values in self.per_row.values()):
                 raise TypeError("With a source of blocks, y, weights, offset and trials go in each block.")
             with workspace(THREADED_NUMBERS):

@@ -68,3 +68,7 @@ def assert_matches(draws, mean, sd, tolerance=0.08):
     draws = np.asarray(draws)
     np.testing.assert_allclose((draws.mean(0) - mean) / sd, 0, atol=tolerance)
     np.testing.assert_allclose(draws.std(0) / sd, 1, atol=tolerance)
+
+
+def maximum_likelihood(*data, **options):
+    return pr.fit(*data, prior=pr.Flat(), guide="delta", **options)

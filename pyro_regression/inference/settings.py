@@ -50,9 +50,13 @@ class Settings:
                 f"{len(rows):,} rows of {width:,} columns need a dense matrix of the columns times the smaller of the "
                 f"two, which is over the limit of {LARGEST_FACTOR:,} numbers. Use fewer columns."
             )
-        if self.correct and is_large(rows):
+        self.check_shape(len(rows), width)
+
+    def check_shape(self, length: int, width: int) -> None:
+        """The limit that a formula can be held to before its design is built."""
+        if self.correct and min(length, width) > LARGEST_SIDE:
             raise ValueError(
-                f"The data have {len(rows):,} rows and {len(rows.names):,} columns, but guide='auto' needs one of the "
+                f"The data have {length:,} rows and {width:,} columns, but guide='auto' needs one of the "
                 f"two to be at most {LARGEST_SIDE:,}. The guides 'delta' and 'normal' have no such limit, and "
                 "pr.run_svi can train them on minibatches with optim= and batch_size=."
             )

@@ -1,89 +1,111 @@
 """A factor's values as formulaic should code them, with the levels of the training rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic import FactorValues
 from formulaic.transforms import C
+from formulaic.utils.cast import as_columns
 
 from pyro_regression.alerts import listing
-from pyro_regression.data.formula.expression import Categories, Expression, without_c
+from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns
-from pyro_regression.data.tables import is_numeric
+from pyro_regression.data.formula.levels import learn_levels, tidy
+from pyro_regression.data.formula.library import Categories, without_c
+from pyro_regression.data.tables import is_numeric, kind_of
 
-MOST_LEVELS = 5000
+
+class Coded(NamedTuple):
+    """A factor on some rows, before it is multiplied out into columns of the design."""
+
+    values: Any  # for formulaic
+    parts: dict[str, Any]  # its plain columns, by name, in which to look for missing values
+    width: int = 1  # its columns beside an intercept
+    has_levels: bool = False  # and so takes one column more where no other term stands for its baseline
 
 
 @dataclass
 class Coding:
     expression: Expression
     levels: list[Any] | None = None  # where the factor is categorical
+    is_boolean: bool = False  # which has the levels False and True, whichever of them the training rows held
     is_trained: bool = False
 
-    def __call__(self, frame: Columns, length: int) -> Any:
-        label, value = self.expression.factor.label, self.expression(frame)
+    @property
+    def label(self) -> str:
+        return self.expression.factor.label
+
+    def __call__(self, frame: Columns, length: int) -> Coded:
+        value = self.expression(frame)
         asked = value if isinstance(value, Categories) else None
         value = without_c(value)
-        if isinstance(value, dict) or np.ndim(value) == 2:  # a basis, such as poly's
+        if isinstance(value, dict) or np.ndim(value) == 2:
             self.is_trained = True
-            return value
+            return _basis(self.label, value)
         if np.shape(value) != (length,):
-            raise ValueError(f"{label} must give one value per row, but has shape {np.shape(value)}.")
-        column = pd.Series(value.__wrapped__ if isinstance(value, FactorValues) else value, copy=False)
+            raise ValueError(f"{self.label} must give one value per row, but has shape {np.shape(value)}.")
+        value = value.__wrapped__ if isinstance(value, FactorValues) else value
+        column = value if isinstance(value, pd.Series) else pd.Series(value, copy=False)
         is_categorical = asked is not None or not is_numeric(column)
         if not self.is_trained:
-            self.levels, self.is_trained = _levels(label, column, asked) if is_categorical else None, True
+            self.levels = learn_levels(self.expression.factor, column, asked) if is_categorical else None
+            self.is_boolean = not is_categorical and kind_of(column) == "boolean"
+            self.is_trained = True
 
-        if self.levels is None and is_categorical:
+        if self.levels is not None:
+            if not is_categorical and length:
+                raise ValueError(
+                    f"{self.label!r} was a category with the levels {listing(self.levels)}, but now arrives as the "
+                    f"numbers {listing(column.unique().tolist(), 5)}. Pass the levels themselves; numeric ones as "
+                    "a category."
+                )
+            return self._category(column, self.levels, asked.contrasts if asked else None)
+        if is_categorical:
+            was = "boolean" if self.is_boolean else "numeric"
             raise ValueError(
-                f"{label!r} was numeric in the training data, but now holds {listing(column.unique(), 3)}."
+                f"{self.label!r} was {was} in the training data, but now holds {listing(column.unique(), 3)}."
             )
-        if self.levels is None:
-            return column.to_numpy(float, na_value=np.nan)
-        if not is_categorical and length:
-            raise ValueError(
-                f"{label!r} was a category with the levels {listing(self.levels)}, but now arrives as the numbers "
-                f"{listing(column.unique().tolist(), 5)}. Pass the levels themselves; numeric ones as a category."
-            )
-        return C(self._coded(label, column), asked.contrasts if asked else None)
+        numbers = column.to_numpy(float, na_value=np.nan)
+        return self._boolean(numbers) if self.is_boolean else Coded(numbers, {self.label: numbers})
 
-    def _coded(self, label: str, column: pd.Series) -> pd.Series:
-        assert self.levels is not None
+    def _category(self, column: pd.Series, levels: list[Any], contrasts: Any) -> Coded:
         codes, found = pd.factorize(column)
-        known = {level: code for code, level in enumerate(self.levels)}
-        if unseen := [_tidy(level) for level in found if level not in known]:
+        known = {level: code for code, level in enumerate(levels)}
+        if unseen := [tidy(level) for level in found if level not in known]:
             raise ValueError(
-                f"{label!r} has the level {listing(unseen)}, but the fit knows only {listing(self.levels)}."
+                f"{self.label!r} has the level {listing(unseen)}, but the fit knows only {listing(levels)}."
             )
         recoded = np.array([known[level] for level in found] + [-1], np.int16)
-        return pd.Series(pd.Categorical.from_codes(recoded[codes], pd.Index(self.levels, dtype="object")))
+        category = pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype="object"))
+        values = C(pd.Series(category), contrasts)
+        parts = {self.label: category}
+        if isinstance(contrasts, dict):  # written out by hand, as many as the user likes
+            return Coded(values, parts, len(contrasts))
+        if isinstance(contrasts, list | tuple | np.ndarray):
+            return Coded(values, parts, np.shape(contrasts)[-1])
+        return Coded(values, parts, len(levels) - 1, has_levels=True)
+
+    def _boolean(self, shares: np.ndarray) -> Coded:
+        if (outside := shares[(shares < 0) | (shares > 1)]).size:
+            raise ValueError(
+                f"{self.label!r} was boolean in the training data, but now holds {outside[0]:g}. "
+                "Pass False and True, or 0 and 1."
+            )
+        values = FactorValues(shares, kind="categorical", spans_intercept=True, encoder=_encode_boolean)
+        return Coded(values, {self.label: shares}, has_levels=True)
 
 
-def _levels(label: str, column: pd.Series, asked: Categories | None) -> list[Any]:
-    if asked is None and pd.api.types.infer_dtype(column) not in ("string", "categorical"):
-        raise TypeError(
-            f"{label!r} holds {pd.api.types.infer_dtype(column)} values, which are neither numbers nor text. "
-            f"Convert them to numbers, or write C({label}) to treat each as a level."
-        )
-    if asked is not None and asked.levels is not None:
-        return list(map(_tidy, asked.levels))
-    levels = list(map(_tidy, pd.Categorical(column.dropna().unique()).remove_unused_categories().categories))
-    if len(levels) > MOST_LEVELS or (asked is None and len(levels) > 20 and _are_mostly_numbers(levels)):
-        raise ValueError(
-            f"{label!r} would become a column for each of its {len(levels):,} levels, such as {listing(levels, 3)}. "
-            f"If it holds numbers, convert it with pd.to_numeric. C({label}) takes up to {MOST_LEVELS:,} levels."
-        )
-    return levels
+def _encode_boolean(values: Any, reduced_rank: bool, **_: Any) -> Any:
+    """One column under the factor's own name where False is the baseline, and otherwise one for each level."""
+    shares = values.__wrapped__
+    return shares if reduced_rank else {False: 1 - shares, True: shares}
 
 
-def _are_mostly_numbers(levels: list[Any]) -> bool:
-    """As in a numeric column that one stray word turned into text."""
-    text = pd.Series([level if isinstance(level, str) else "" for level in levels]).str.replace(",", "")
-    return bool(pd.to_numeric(text, errors="coerce").notna().mean() > 0.8)
-
-
-def _tidy(level: Any) -> Any:
-    level = level.item() if isinstance(level, np.generic) else level
-    return int(level) if isinstance(level, float) and level.is_integer() else level
+def _basis(label: str, value: Any) -> Coded:
+    """Several columns, such as poly's."""
+    if type(value) in (np.ndarray, pd.DataFrame):
+        value = value.astype(float)  # whole numbers could overflow in a product of factors
+    columns = as_columns(value)
+    return Coded(value, {f"{label}[{name}]": np.asarray(column) for name, column in columns.items()}, len(columns))

@@ -1,20 +1,20 @@
 """A formula that has seen its training rows, and builds the same columns from any others."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor, Term
 
-from pyro_regression.alerts import listing, warn
+from pyro_regression.alerts import caller_scope, listing, warn
 from pyro_regression.data.formula.coding import Coding
-from pyro_regression.data.formula.expression import Expression, without_c
-from pyro_regression.data.formula.frames import Columns, as_frame, incomplete_rows, read_columns
+from pyro_regression.data.formula.design import Design
+from pyro_regression.data.formula.expression import Expression
+from pyro_regression.data.formula.frames import Columns, as_frame, incomplete_rows, read_columns, take
+from pyro_regression.data.formula.library import without_c
+from pyro_regression.data.formula.probes import Probe, changeable, is_row_wise
+from pyro_regression.data.formula.scope import Scope
 from pyro_regression.data.formula.syntax import factor_of, parse
 from pyro_regression.data.inputs import Data, Missing, as_series, read_new_rows, read_rows, require_one_index
 from pyro_regression.data.rows import Rows
@@ -25,76 +25,82 @@ class Formula:
     """The first call of `training_rows` fixes the levels and the transforms. Every later call reuses them."""
 
     def __init__(
-        self,
-        text: str,
-        columns: Collection[str],
-        per_row: Mapping[str, str],
-        fit_intercept: bool,
-        scope: Mapping[str, Any],
+        self, text: str, columns: Collection[str], per_row: Mapping[str, str], fit_intercept: bool, scope: Scope
     ) -> None:
         """`per_row` holds those of the weights, offset and trials that are a column's name or an expression."""
         self.text, self.sources = text, dict(per_row)
-        self.per_row = {name: _expression(source, columns, scope) for name, source in per_row.items()}
-        parsed = parse(text, columns)
-        if parsed.offset is not None:
-            self.per_row["offset"] = Expression.of(parsed.offset, columns, scope)
-        self.response, self.holds_offset = Expression.of(parsed.response, columns, scope), parsed.offset is not None
+        parsed = parse(text, columns, dot=["unknown"])
+        self.response = Expression.of(parsed.response, columns, scope)
+        self.implied = list(parsed.per_row)  # the offset or trials that the text itself holds
+        per_row_factors = {name: factor_of(source, columns) for name, source in per_row.items()} | parsed.per_row
+        self.per_row = {name: Expression.of(factor, columns, scope) for name, factor in per_row_factors.items()}
         spoken_for = {column for each in (self.response, *self.per_row.values()) for column in each.columns}
-        parsed = parse(text, [column for column in columns if column not in spoken_for])  # now a dot is known
+        parsed = parse(text, columns, dot=[column for column in columns if column not in spoken_for])
         self.has_intercept = parsed.has_intercept and fit_intercept
         self.terms = [tuple(factor.label for factor in term) for term in parsed.terms]
         factors = dict.fromkeys(factor for term in parsed.terms for factor in term)
         self.codings = {factor.label: Coding(Expression.of(factor, columns, scope)) for factor in factors}
         self.columns = [column for column in columns if any(column in each.columns for each in self.expressions)]
         self.not_row_wise: list[str] | None = None  # expressions that look at other rows, as x - x.mean() does
+        self.probes: list[Probe] = []
 
     @classmethod
     def of(cls, text: str, data: Data, fit_intercept: bool, scope: Mapping[str, Any], **per_row: Data) -> "Formula":
+        frame = as_frame(data)
         sources = {name: source for name, source in per_row.items() if isinstance(source, str)}
-        return cls(text, dict.fromkeys(map(str, as_frame(data).columns)), sources, fit_intercept, scope)
+        return cls(text, dict.fromkeys(map(str, frame.columns)), sources, fit_intercept, Scope(scope, len(frame)))
 
     @property
     def expressions(self) -> list[Expression]:
         return [self.response, *self.per_row.values(), *(coding.expression for coding in self.codings.values())]
 
-    def training_rows(self, data: Data, missing: Missing, **per_row: Data) -> Rows:
-        if self.holds_offset and per_row.get("offset") is not None:
-            raise ValueError("The offset is both in the formula and an argument; drop one of the two.")
+    def training_rows(
+        self, data: Data, missing: Missing, check_shape: Callable[[int, int], None], **per_row: Data
+    ) -> Rows:
+        """`check_shape` is given the numbers of rows and columns, and may refuse them before the design is built."""
+        if twice := [name for name in self.implied if per_row.get(name) is not None]:
+            raise ValueError(f"{twice[0]}= is both in the formula and an argument; drop one of the two.")
         frame = as_frame(data)
         expressions, given = self._per_row(frame, per_row)
-        columns = self._columns(frame, expressions | {"y": self.response})
+        expressions["y"] = self.response
+        columns = self._columns(frame, expressions)
         if not len(frame):
             raise ValueError("The data have no rows.")
         is_new, kept = self.not_row_wise is None, np.arange(len(frame))
         if not is_new:
-            self.require_row_wise()
+            self._require_same_meaning(expressions)
         # A transform can make NaN of its own. Levels and knots must then be learned again, from the rows left.
         incomplete = incomplete_rows(columns | given, missing == "drop")
         for may_drop in (missing == "drop", False):
             if incomplete is not None:
-                kept, columns, given = kept[~incomplete], _take(columns, ~incomplete), _take(given, ~incomplete)
+                kept, columns, given = kept[~incomplete], take(columns, ~incomplete), take(given, ~incomplete)
             if not len(kept):
                 raise ValueError("No rows are left to fit: each has a missing value.")
             if is_new:
                 self._forget()
-            matrix, terms = self._matrix(columns, len(kept))
-            vectors = given | _evaluate(expressions | {"y": self.response}, columns, len(kept))
-            if (incomplete := incomplete_rows(dict(matrix.items()) | vectors, may_drop)) is None:
+            design = self._design(columns, len(kept))
+            vectors = given | _evaluate(expressions, columns, len(kept))
+            if (incomplete := incomplete_rows(design.parts | vectors, may_drop)) is None:
                 break
+        check_shape(design.length, design.width)
         if is_new:
             self._review(columns)
+        matrix, terms = design.build()
         table = replace(as_table(matrix), terms=terms, frame=pd.DataFrame(columns, copy=False), origins=kept)
         rows = read_rows(table, vectors.pop("y"), missing, **vectors)
-        return replace(_indexed(rows, frame, kept), dropped=len(frame) - len(kept))
+        return replace(_indexed(rows, frame, kept), dropped=len(frame) - len(kept) + rows.dropped)
 
     def new_rows(self, data: Data, **per_row: Data) -> Rows:
-        self.require_row_wise()
-        frame = as_frame(data)
+        frame = as_frame(data, {column for coding in self.codings.values() for column in coding.expression.columns})
         expressions, given = self._per_row(frame, per_row)
         expressions.pop("weights", None)  # they have no part in a prediction
+        self._require_same_meaning(expressions)
+        _require_sources(frame, expressions)
         columns = self._columns(frame, expressions)
         incomplete_rows(columns, drop=False)
-        matrix, _ = self._matrix(columns, len(frame))
+        design = self._design(columns, len(frame))
+        incomplete_rows(design.parts, drop=False)
+        matrix, _ = design.build()
         rows = read_new_rows(matrix, None, **given, **_evaluate(expressions, columns, len(frame)))
         return _indexed(rows, frame, slice(None))
 
@@ -109,9 +115,19 @@ class Formula:
                 "Use center(), scale() or poly(), which remember the training rows, or compute it as a column."
             )
 
+    def _require_same_meaning(self, per_row: Mapping[str, Expression]) -> None:
+        """Of the terms, and of those of the offset and trials that are in use."""
+        self.require_row_wise()
+        unused = [each for each in self.per_row.values() if each not in per_row.values()]
+        for probe in self.probes:
+            if probe.expression not in unused:
+                probe.require_unchanged()
+
     def _review(self, columns: Columns) -> None:
         predicting = [each for each in self.expressions if each not in (self.response, self.per_row.get("weights"))]
-        self.not_row_wise = [each.factor.label for each in predicting if not each.is_row_wise(columns)]
+        self.not_row_wise = [each.factor.label for each in predicting if not is_row_wise(each, columns)]
+        if not self.not_row_wise:
+            self.probes = [Probe.of(each, columns) for each in predicting if each.columns and changeable(each)]
         if single := [label for label, coding in self.codings.items() if len(coding.levels or ()) == 1]:
             warn(f"{listing(single)} has only one level in these rows, so it explains nothing.")
 
@@ -126,7 +142,8 @@ class Formula:
         expressions, given = dict(self.per_row), {}
         for name, value in arguments.items():
             if isinstance(value, str) and value != self.sources.get(name):
-                expressions[name] = _expression(value, list(map(str, frame.columns)), {})
+                columns = list(map(str, frame.columns))
+                expressions[name] = Expression.of(factor_of(value, columns), columns, Scope(caller_scope(), len(frame)))
             elif not isinstance(value, str | None):
                 given[name] = as_series(value, name, len(frame)).reset_index(drop=True)
                 expressions.pop(name, None)
@@ -136,46 +153,24 @@ class Formula:
         expressions = [*(coding.expression for coding in self.codings.values()), *others.values()]
         return read_columns(frame, dict.fromkeys(column for each in expressions for column in each.columns))
 
-    def _matrix(self, columns: Columns, length: int) -> tuple[pd.DataFrame, dict[str, list[int]]]:
-        """The design, and the columns of each term."""
-        # formulaic is given neutral names, since it would take a column called 1 or Intercept for its own.
-        labels = list(self.codings)
-        names = {label: f"\0{number}\0" for number, label in enumerate(labels)}
-        values = {names[label]: coding(columns, length) for label, coding in self.codings.items()}
-        terms = [Term([Factor(names[label], eval_method="lookup") for label in term]) for term in self.terms]
-        ones = [Term([Factor("1", eval_method="literal")])] * self.has_intercept
-        formula = formulaic.Formula(ones + terms, _ordering="none")
-        try:
-            built = formula.get_model_matrix(pd.DataFrame(index=range(length)), context=values, na_action="ignore")
-        except (FormulaicError, ValueError) as error:
-            raise ValueError(f"Cannot code the formula {self.text!r}: {error}") from error
-        matrix = built.__wrapped__.iloc[:, len(ones) :]
-        widths = [len(part.columns) for part in built.model_spec.structure[len(ones) :]]
-        ranges = np.split(np.arange(matrix.shape[1]), np.cumsum(widths))
-        groups = {":".join(term): at.tolist() for term, at in zip(self.terms, ranges, strict=False)}
-        matrix.columns = [re.sub(r"\0(\d+)\0", lambda match: labels[int(match[1])], name) for name in matrix.columns]
-        for label, coding in self.codings.items():  # a missing level would otherwise pass for the baseline
-            if coding.levels is not None and (gaps := values[names[label]].isna().to_numpy()).any():
-                matrix = matrix.astype(float)
-                matrix.iloc[gaps, [at for term in self.terms if label in term for at in groups[":".join(term)]]] = (
-                    np.nan
-                )
-        return matrix, groups
+    def _design(self, columns: Columns, length: int) -> Design:
+        factors = {label: coding(columns, length) for label, coding in self.codings.items()}
+        return Design(self.terms, factors, self.has_intercept, length)
 
     def __repr__(self) -> str:
         return self.text
 
 
-def _expression(source: str, columns: Collection[str], scope: Mapping[str, Any]) -> Expression:
-    return Expression.of(factor_of(source, columns), columns, scope)
+def _require_sources(frame: Data, expressions: Mapping[str, Expression]) -> None:
+    for name, expression in expressions.items():
+        if absent := sorted(set(expression.columns) - set(map(str, frame.columns))):
+            raise ValueError(
+                f"The data lack columns that give the {name}: {listing(absent)}. Add them, or pass {name}=."
+            )
 
 
 def _evaluate(expressions: Mapping[str, Expression], columns: Columns, length: int) -> Columns:
     return {name: as_series(without_c(each(columns)), name, length) for name, each in expressions.items()}
-
-
-def _take(columns: Columns, rows: np.ndarray) -> Columns:
-    return {name: column[rows].reset_index(drop=True) for name, column in columns.items()}
 
 
 def _indexed(rows: Rows, frame: Data, kept: np.ndarray | slice) -> Rows:

@@ -1,7 +1,7 @@
 """The columns that a formula reads, brought to one plain form whatever frame they came from."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,38 @@ import pandas as pd
 
 from pyro_regression.alerts import listing
 from pyro_regression.data.inputs import as_series
-from pyro_regression.data.tables import is_frame, is_numeric
+from pyro_regression.data.matching import row_or_column
+from pyro_regression.data.tables import NUMERIC, as_column, is_frame, is_records, kind_of, records_frame
 
 Columns = dict[str, pd.Series]
 
+LARGEST_EXACT = 2**53  # beyond this, floats merge neighbouring whole numbers
 
-def as_frame(data: Any) -> Any:
+
+def as_frame(data: Any, names: Collection[str] = ()) -> Any:
+    """`names` are the columns that are wanted, which tell whether a Series is one of them or a row."""
     if isinstance(data, pd.Series):
-        data = data.to_frame().T
-    if isinstance(data, Mapping):
-        data = pd.DataFrame(data, index=None if any(np.ndim(values) for values in data.values()) else [0])
-    if not is_frame(data):
-        raise TypeError(f"A formula needs a pandas or polars frame, or a dict of columns, not {type(data).__name__}.")
-    return data
+        frame = row_or_column(data, names, named=True)
+    elif isinstance(data, Mapping):
+        frame = _from_dict(data)
+    else:
+        frame = records_frame(data) if is_records(data) else data
+    if not is_frame(frame):
+        raise TypeError(
+            "A formula needs a pandas or polars frame, a record array or a dict of columns, "
+            f"not {'a Series without names' if isinstance(data, pd.Series) else type(data).__name__}."
+        )
+    return frame
+
+
+def _from_dict(data: Mapping[Any, Any]) -> pd.DataFrame:
+    columns = {name: as_column(values) if np.ma.isMaskedArray(values) else values for name, values in data.items()}
+    frame = pd.DataFrame(columns, index=None if any(np.ndim(values) for values in columns.values()) else [0])
+    for name, values in columns.items():
+        is_long_list = isinstance(values, list | tuple) and len(values) > 1
+        if is_long_list and frame[name].hasnans:  # pandas has made floats of any whole numbers
+            frame[name] = pd.Series(values, frame.index, dtype=object)
+    return frame
 
 
 def read_columns(frame: Any, names: Iterable[str]) -> Columns:
@@ -34,15 +53,19 @@ def read_columns(frame: Any, names: Iterable[str]) -> Columns:
     return {name: _plain(as_series(frame[keys[name]], name, len(frame))) for name in names}
 
 
+def take(columns: Columns, rows: np.ndarray) -> Columns:
+    return {name: _plain(column[rows]) for name, column in columns.items()}
+
+
 def _plain(column: pd.Series) -> pd.Series:
-    if not is_numeric(column):
+    """Booleans and whole numbers with gaps have no plain form, so they wait until `take` has left the gaps out."""
+    kind = kind_of(column)
+    if kind not in NUMERIC or (column.dtype.kind != "f" and column.hasnans):
         return column.reset_index(drop=True)
-    if pd.api.types.infer_dtype(column) == "boolean" and not column.hasnans:
-        values = column.to_numpy(bool)
-    elif column.dtype.kind in "iu" and not column.hasnans and len(column) and column.abs().max() > 2**53:
-        values = column.to_numpy()  # identifiers, which floats would merge
-    else:
-        values = column.to_numpy(float, na_value=np.nan)
+    values = column.to_numpy(bool) if kind == "boolean" else column.to_numpy(float, na_value=np.nan)
+    may_be_identifiers = kind in ("integer", "decimal") and np.abs(values).max(initial=0) >= LARGEST_EXACT
+    if may_be_identifiers and (values % 1 == 0).all():
+        values = (column.map(int) if kind == "decimal" else column).infer_objects().to_numpy()
     values = values.view()
     values.flags.writeable = False  # it may be the user's own memory, and np.log(x, y) would write to y
     return pd.Series(values, copy=False)

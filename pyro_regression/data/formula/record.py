@@ -3,7 +3,9 @@
 from typing import Any
 
 from pyro_regression.data.formula.formula import Formula
+from pyro_regression.data.formula.migration import from_format_1
 from pyro_regression.data.formula.safety import require_safe
+from pyro_regression.data.formula.scope import Scope
 from pyro_regression.data.formula.syntax import factor_of, python_code
 
 
@@ -12,7 +14,8 @@ def formula_record(formula: Formula) -> dict[str, Any]:
     formula.require_row_wise()
     if borrowed := [name for expression in formula.expressions for name in expression.borrowed]:
         raise ValueError(
-            f"The formula takes {borrowed[0]!r} from your program, so it cannot be saved. Write out its value."
+            f"The formula takes {borrowed[0]!r} from your program, so it cannot be saved. Write out its value, "
+            "or compute the term as a column of the frame."
         )
     return {
         "text": formula.text,
@@ -23,20 +26,25 @@ def formula_record(formula: Formula) -> dict[str, Any]:
             expression.factor.label: expression.states for expression in formula.expressions if expression.states
         },
         "levels": {label: coding.levels for label, coding in formula.codings.items()},
+        "booleans": [label for label, coding in formula.codings.items() if coding.is_boolean],
     }
 
 
 def formula_from(record: dict[str, Any]) -> Formula:
-    for code in python_code(record["text"]):  # before formulaic's parser sees it
+    if "booleans" not in record:
+        record = from_format_1(record)
+    for code in python_code(record["text"], record["columns"]):  # before formulaic's parser sees it
         require_safe(code)
     for source in record["per_row"].values():
         require_safe(factor_of(source, record["columns"]).code)
-    formula = Formula(record["text"], record["columns"], record["per_row"], record["has_intercept"], scope={})
+    formula = Formula(record["text"], record["columns"], record["per_row"], record["has_intercept"], Scope())
     _require_safe(formula)
     for expression in formula.expressions:
         expression.states = record["states"].get(expression.factor.label, {})
     for label, coding in formula.codings.items():
-        coding.levels, coding.is_trained = record["levels"][label], True
+        coding.levels = record["levels"][label]
+        coding.is_boolean = label in record["booleans"]
+        coding.is_trained = True
     formula.not_row_wise = []
     return formula
 

@@ -3,8 +3,8 @@
 import ast
 import keyword
 import re
-from collections.abc import Container, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import formulaic
 from formulaic.errors import FormulaicError
@@ -14,6 +14,7 @@ from formulaic.parser.types import Token
 POWER_ADVICE = "For a power write I(x**2), and for a polynomial poly(x, 2)."
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`([^`]*)`""")
+_AS_FACTOR = re.compile(rf"{_QUOTED.pattern}|(?<![\w.])(as\.)(?=factor\()")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ALIAS = re.compile(r"_column_((?:[0-9a-f]{2})*)_")
 
@@ -27,7 +28,7 @@ class Terms(NamedTuple):
     response: Factor
     terms: list[tuple[Factor, ...]]
     has_intercept: bool
-    offset: Factor | None
+    per_row: dict[str, Factor]  # the offset and trials, where the formula itself holds them
 
 
 def alias(column: str) -> str:
@@ -47,7 +48,12 @@ def factor_of(source: str, columns: Container[str]) -> Factor:
 
 
 def _labelled(code: str) -> Factor:
-    return Factor(code, column_of(code) if code.isidentifier() else _ALIAS.sub(lambda m: f"`{column_of(m[0])}`", code))
+    return Factor(code, column_of(code) if code.isidentifier() else quoted(code))
+
+
+def quoted(code: str) -> str:
+    """With each alias as the user would write it."""
+    return _ALIAS.sub(lambda match: f"`{column_of(match[0])}`", code)
 
 
 def syntax_tree(code: str) -> ast.Expression:
@@ -57,25 +63,23 @@ def syntax_tree(code: str) -> ast.Expression:
         raise ValueError(f"Cannot read {code!r}: {error.msg}. Put an unusual column name in `backticks`.") from error
 
 
-def python_code(text: str) -> Iterator[str]:
-    """The Python in a formula, found without evaluating or even parsing any of it."""
-    return (token.token for token in _tokens(text) if token.kind is Token.Kind.PYTHON)
+def python_code(text: str, columns: Collection[str]) -> Iterator[str]:
+    """The Python in a formula, found without evaluating any of it or giving it to formulaic's parser."""
+    left, right = sides(text)
+    response, per_row = _left_side(left, columns)
+    yield from (factor.code for factor in (response, *per_row.values()))
+    yield from (token.token for token in tokens_of(right) if token.kind is Token.Kind.PYTHON)
 
 
-def parse(text: str, columns: Iterable[str]) -> Terms:
-    """`columns` are what a dot stands for."""
-    _refuse_traps(text, _tokens(text))
-    try:
-        context = {"__formulaic_variables_available__": [alias(column) for column in columns]}
-        parsed = formulaic.Formula(_unquoted(text), _context=context)
-    except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"Cannot read the formula {text!r}: {_COLOUR.sub('', str(error))}") from error
-    left = list(getattr(parsed, "lhs", []))
-    if len(left) != 1 or len(left[0].factors) != 1:
-        raise ValueError(f"A formula needs one response to the left of ~, as in 'y ~ x', but this is {text!r}.")
+def parse(text: str, columns: Collection[str], dot: Iterable[str]) -> Terms:
+    """`dot` holds the columns that a dot stands for."""
+    left, right = sides(text)
+    _refuse_bars(text)
+    _refuse_powers(text, tokens_of(right))
+    response, per_row = _left_side(left, columns)
 
     terms, offsets, has_intercept = [], [], False
-    for term in parsed.rhs:
+    for term in terms_of(f"~ {right}", dot):
         codes = [factor.expr for factor in term.factors]
         if codes == ["1"]:
             has_intercept = True
@@ -85,9 +89,70 @@ def parse(text: str, columns: Iterable[str]) -> Terms:
             offsets.append(codes[0].removeprefix("offset"))
         else:
             terms.append(tuple(map(_as_factor, term.factors)))
-    return Terms(
-        _as_factor(left[0].factors[0]), terms, has_intercept, _labelled(" + ".join(offsets)) if offsets else None
-    )
+    if offsets:
+        per_row["offset"] = _labelled(" + ".join(offsets))
+    return Terms(response, terms, has_intercept, per_row)
+
+
+def sides(text: str) -> tuple[str, str]:
+    """The code to the left of ~, and to its right."""
+    code = _unquoted(text)
+    tildes = [token for token in tokens_of(code) if token.kind is Token.Kind.OPERATOR and "~" in token.token]
+    if len(tildes) != 1 or tildes[0].token.count("~") != 1 or code.startswith("~"):
+        raise ValueError(f"A formula needs one response to the left of ~, as in 'y ~ x', but this is {text!r}.")
+    at = code.index("~", tildes[0].source_start)
+    return code[:at].strip(), code[at + 1 :].strip()
+
+
+def tokens_of(code: str) -> list[Token]:
+    try:
+        return list(tokenize(code))
+    except FormulaicError as error:
+        raise _unreadable(code, error) from error
+
+
+def terms_of(code: str, dot: Iterable[str]) -> Any:
+    try:
+        return formulaic.Formula(code, _context={"__formulaic_variables_available__": list(map(alias, dot))})
+    except (FormulaicError, SyntaxError) as error:
+        raise _unreadable(code, error) from error
+
+
+def respelled(code: str, spellings: Mapping[str, str]) -> str:
+    """With these names, or the dot, written otherwise wherever they stand outside a call."""
+    for token in reversed(tokens_of(code)):
+        if token.token in spellings and (token.kind is Token.Kind.NAME or token.token == "."):
+            code = code[: token.source_start] + spellings[token.token] + code[token.source_end + 1 :]
+    return code
+
+
+def _left_side(left: str, columns: Collection[str]) -> tuple[Factor, dict[str, Factor]]:
+    """The response, which is Python and not terms, and the trials that R's cbind(successes, failures) implies."""
+    tokens = tokens_of(left)
+    if len(tokens) == 1:  # a bare name may hold a dot or an accent, and code may come in braces
+        code = alias(column_of(left)) if tokens[0].kind is Token.Kind.NAME else tokens[0].token
+    else:
+        code = respelled(left, {column: alias(column) for column in columns})
+    match response := syntax_tree(code).body:
+        case ast.Call(ast.Name("cbind"), [successes, failures], []):
+            return _unparsed(successes), {"trials": _unparsed(_total(successes, failures))}
+        case ast.Call(ast.Name("cbind")) | ast.Tuple() | ast.Constant():
+            raise ValueError(
+                f"A formula needs one response to the left of ~, or cbind(successes, failures), not {quoted(left)}."
+            )
+    return _unparsed(response), {}
+
+
+def _total(successes: ast.expr, failures: ast.expr) -> ast.expr:
+    """That of s and n - s is n, so that new rows need no s."""
+    match failures:
+        case ast.BinOp(total, ast.Sub(), taken) if ast.dump(taken) == ast.dump(successes):
+            return total
+    return ast.BinOp(successes, ast.Add(), failures)
+
+
+def _unparsed(node: ast.expr) -> Factor:
+    return _labelled(ast.unparse(node))
 
 
 def _as_factor(factor: formulaic.parser.types.Factor) -> Factor:
@@ -96,35 +161,36 @@ def _as_factor(factor: formulaic.parser.types.Factor) -> Factor:
 
 
 def _unquoted(text: str) -> str:
+    """With an alias for each name in backticks, and factor for R's as.factor, which is not Python."""
+    text = _AS_FACTOR.sub(lambda match: "" if match[2] else match[0], text)
     return _QUOTED.sub(lambda match: match[0] if match[1] is None else alias(match[1]), text).strip()
 
 
-def _tokens(text: str) -> list[Token]:
-    try:
-        return list(tokenize(_unquoted(text)))
-    except FormulaicError as error:
-        raise ValueError(f"Cannot read the formula {text!r}: {_COLOUR.sub('', str(error))}") from error
+def _unreadable(code: str, error: Exception) -> ValueError:
+    return ValueError(f"Cannot read the formula {quoted(code)!r}: {_COLOUR.sub('', str(error))}")
 
 
-def _refuse_traps(text: str, tokens: list[Token]) -> None:
+def _refuse_bars(text: str) -> None:
+    if any(token.kind is Token.Kind.OPERATOR and "|" in token.token for token in tokens_of(_unquoted(text))):
+        raise ValueError(
+            f"A formula cannot have a |, but {text!r} does. Group effects are not supported, so use C(g); "
+            "weights and trials are arguments."
+        )
+
+
+def _refuse_powers(text: str, tokens: list[Token]) -> None:
     for at, token in enumerate(tokens):
-        if token.kind is not Token.Kind.OPERATOR:
-            continue
-        if "|" in token.token:
-            raise ValueError(
-                f"A formula cannot have a |, but {text!r} does. Group effects are not supported, so use C(g); "
-                "weights and trials are arguments."
-            )
-        if token.token.startswith(("**", "^")) and not _ends_in_a_sum(tokens[:at]):
+        is_power = token.kind is Token.Kind.OPERATOR and token.token.startswith(("**", "^"))
+        if is_power and not _ends_in_a_sum(tokens[:at]):
             raise ValueError(f"In the formula {text!r}, {token.token} does not raise to a power. {POWER_ADVICE}")
 
 
 def _ends_in_a_sum(tokens: list[Token]) -> bool:
-    """Of terms, in brackets: (a + b)**2 means all pairs, but anything else to a power is only itself."""
+    """Of terms, in brackets or as a dot: (a + b)**2 means all pairs, but anything else to a power is only itself."""
     depth, group = 0, []
     for token in reversed(tokens):
         group.append(token)
         if not (depth := depth + (token.token == ")") - (token.token == "(")):
             break
-    has_number = any(token.kind is Token.Kind.VALUE for token in group)
+    has_number = any(token.kind is Token.Kind.VALUE and token.token != "." for token in group)
     return not has_number and any(token.token in ("+", "*", ".") for token in group)

@@ -1,0 +1,60 @@
+"""From coded factors to the columns of the design matrix."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
+
+from pyro_regression.data.formula.coding import Coded
+
+
+class Design(NamedTuple):
+    terms: Sequence[tuple[str, ...]]  # the labels of each term's factors
+    factors: Mapping[str, Coded]
+    has_intercept: bool
+    length: int
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """The plain columns of all the factors."""
+        return {name: part for coded in self.factors.values() for name, part in coded.parts.items()}
+
+    @property
+    def width(self) -> int:
+        """The number of columns, found without building any.
+
+        A term spans its numbers times the contrasts of each subset of its categories. Each such block counts once.
+        """
+        blocks = set[frozenset[str]]()
+        for term in self.terms:
+            choices = [[{label}, set()] if self.factors[label].has_levels else [{label}] for label in term]
+            blocks.update(frozenset[str]().union(*choice) for choice in itertools.product(*choices))
+        if self.has_intercept:
+            blocks.discard(frozenset())
+        return sum(math.prod(self.factors[label].width for label in block) for block in blocks)
+
+    def build(self) -> tuple[pd.DataFrame, dict[str, list[int]]]:
+        """The matrix, without a column of ones, and the columns of each term."""
+        # formulaic is given neutral names, since it would take a column called 1 or Intercept for its own.
+        labels = list(self.factors)
+        names = {label: f"\0{number}\0" for number, label in enumerate(labels)}
+        values = {names[label]: coded.values for label, coded in self.factors.items()}
+        terms = [Term([Factor(names[label], eval_method="lookup") for label in term]) for term in self.terms]
+        ones = [Term([Factor("1", eval_method="literal")])] if self.has_intercept else []
+        formula = formulaic.Formula(ones + terms, _ordering="none")
+        try:
+            built = formula.get_model_matrix(pd.DataFrame(index=range(self.length)), context=values, na_action="ignore")
+        except (FormulaicError, ValueError) as error:
+            raise ValueError(f"Cannot code the formula's terms in {', '.join(labels)}: {error}") from error
+        matrix = built.__wrapped__.iloc[:, len(ones) :]
+        matrix.columns = [re.sub(r"\0(\d+)\0", lambda match: labels[int(match[1])], name) for name in matrix.columns]
+        widths = [len(part.columns) for part in built.model_spec.structure[len(ones) :]]
+        ranges = np.split(np.arange(matrix.shape[1]), np.cumsum(widths))
+        return matrix, {":".join(term): at.tolist() for term, at in zip(self.terms, ranges, strict=False)}
