@@ -1,7 +1,6 @@
 """The calls that users make."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import pyro
@@ -52,7 +51,7 @@ def fit(
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
         if not isinstance(guide, str) or guide not in ("auto", *GUIDES):
             raise ValueError(f"There is no guide {guide!r}; choose from {listing(['auto', *GUIDES])}.")
-        family, dtype, formula = linked_family(family, link), choose_dtype(dtype), inputs.formula(fit_intercept)
+        family, dtype, formula = as_family(family, link), choose_dtype(dtype), inputs.formula(fit_intercept)
         settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
         choose_device(device, CPU, 0)
         own = inputs.source(formula, family, settings, may_be_empty=distributed)
@@ -86,7 +85,7 @@ def make_model(
     """
     with on_every_rank(distributed):
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
-        family, dtype, formula = linked_family(family, link), choose_dtype(dtype), inputs.formula(fit_intercept)
+        family, dtype, formula = as_family(family, link), choose_dtype(dtype), inputs.formula(fit_intercept)
         own = inputs.source(formula, family, Settings(), may_be_empty=distributed)
     rows, settings = shared(own, distributed, Settings(), family, prior, intercept_prior, fit_intercept, dtype)
     settings.check_size(rows)
@@ -146,13 +145,3 @@ def run_svi(
     with working_on(rows):
         placed, device = place(rows.distinct(), device)
         return run(model, guide, rows, placed, Moments.of(placed, device, row_precision(model.dtype)), settings)
-
-
-def linked_family(family: str | Family, link: str | None) -> Family:
-    """The family that the arguments `family` and `link` ask for together."""
-    family = as_family(family)
-    if link is None:
-        return family
-    if family.link not in (link, type(family).link):
-        raise ValueError(f"The family has the link {family.link!r}, but link={link!r}; drop one of the two.")
-    return replace(family, link=link)

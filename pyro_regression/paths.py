@@ -9,12 +9,11 @@ import pandas as pd
 import torch
 
 from pyro_regression.alerts import listing, warn
-from pyro_regression.api import linked_family
 from pyro_regression.data import Data, Rows
 from pyro_regression.data.folds import make_folds
 from pyro_regression.data.inputs import Missing
 from pyro_regression.data.streams import is_stream
-from pyro_regression.families import Family, Gaussian
+from pyro_regression.families import Family, Gaussian, as_family
 from pyro_regression.hardware import progress_bar
 from pyro_regression.inference import Settings
 from pyro_regression.inference.path import Problem, scale_of
@@ -58,7 +57,7 @@ def fit_path(
     """
     if not isinstance(prior, str) or prior not in PRIORS:
         raise ValueError(f"A path's prior is one of {listing(PRIORS)}, not {prior!r}.")
-    kind, family, alphas = PRIORS[prior], _without_parameters(linked_family(family, link)), _checked(alphas)
+    kind, family, alphas = PRIORS[prior], _without_parameters(as_family(family, link)), _checked(alphas)
     inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
     formula = inputs.formula(fit_intercept)
     centred = fit_intercept if formula is None else formula.has_intercept

@@ -23,18 +23,16 @@ def mixture_cdf(fit, family, X, per_row):
 def test_bounds_are_the_mixtures_quantiles(family, rows, rng):
     X, y, per_row = simulate(family, rng, rows)
     fit = pr.fit(X, y, family=family, seed=0, draws=1000, guide="multivariate_normal", **per_row)
-    new, per_row = np.r_[X[:10], [[9, -4]]], {name: 30 * values[:11] for name, values in per_row.items()}
+    new, per_row = np.r_[X[:10], [[-4, 3]]], {name: 30 * values[:11] for name, values in per_row.items()}
     cdf, is_discrete = mixture_cdf(fit, family, new, per_row), (y % 1 == 0).all()
     for tail in (0.25, 0.05, 0.0005):
-        lower, upper = fit.predict_interval(new, 1 - 2 * tail, **per_row).to_numpy(copy=True).T
-        if family == "beta":  # a far row's upper bound is 1 to double precision
-            upper[-1] = np.nan
+        lower, upper = fit.predict_interval(new, 1 - 2 * tail, **per_row).to_numpy().T
         below, above = cdf(lower) / tail, (1 - cdf(upper)) / tail
         if is_discrete:
             assert (np.r_[below, (1 - cdf(upper - 1)) / tail] > 0.98).all()
             assert (np.r_[above, cdf(lower - 1) / tail] < 1.02).all()
         else:
-            np.testing.assert_allclose(np.r_[below, above[~np.isnan(above)]], 1, atol=0.03)
+            np.testing.assert_allclose(np.r_[below, above], 1, atol=0.03)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

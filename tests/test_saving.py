@@ -180,8 +180,8 @@ def test_damaged_foreign_and_newer_files(saved, tmp_path):
     with pytest.raises(ValueError, match=r"not written by Fit\.save"):
         pr.load(other)
     with h5netcdf.File(saved, "a") as file:
-        file[archive.GROUP].attrs["format"] = 2
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+        file[archive.GROUP].attrs["format"] = 99
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         pr.load(saved)
 
 

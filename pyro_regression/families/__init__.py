@@ -1,5 +1,7 @@
 """Response families. Each is one small class around a Pyro distribution."""
 
+from dataclasses import replace
+
 from pyro_regression.alerts import listing
 from pyro_regression.families.base import Family, Parameter
 from pyro_regression.families.continuous import Beta, Gamma, Gaussian, StudentT
@@ -17,7 +19,17 @@ FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def as_family(family: str | Family) -> Family:
+def as_family(family: str | Family, link: str | None = None) -> Family:
+    """The family that the arguments `family` and `link` ask for together."""
+    family = _named(family)
+    if link is None:
+        return family
+    if family.link not in (link, type(family).link):
+        raise ValueError(f"The family has the link {family.link!r}, but link={link!r}; drop one of the two.")
+    return replace(family, link=link)
+
+
+def _named(family: str | Family) -> Family:
     if isinstance(family, Family):
         return family
     if not isinstance(family, str):

@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from pyro_regression.results.migrations import FORMAT, migrated
+
 if TYPE_CHECKING:
     import xarray
 
-FORMAT = 1
 GROUP = "pyro_regression"
 
 
@@ -49,7 +50,7 @@ def write(path: str | PathLike[str], tree: "xarray.DataTree", record: dict[str, 
 
 
 def read(path: str | PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The posterior's variables, and the record."""
+    """The posterior's variables, and the record in today's format."""
     import xarray
 
     with open(Path(path).expanduser(), "rb") as file:
@@ -60,12 +61,16 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, An
             raise ValueError(f"It is damaged, or is not a netCDF file ({error}).") from error
     if GROUP not in tree.children or "format" not in tree[GROUP].attrs:
         raise ValueError("It was not written by Fit.save.")
-    if (version := tree[GROUP].attrs["format"]) != FORMAT:
-        raise ValueError(f"It has format version {version}, but this release reads {FORMAT}. Upgrade pyro_regression.")
+    if (version := tree[GROUP].attrs["format"]) not in range(1, FORMAT + 1):
+        raise ValueError(
+            f"It has format version {version}, but this release reads up to {FORMAT}. Upgrade pyro_regression."
+        )
     if tree[GROUP].attrs.get("sha256") != _digest(tree):
         raise ValueError("It is damaged: its contents do not match its checksum.")
     record = json.loads(tree[GROUP].attrs["record"], object_hook=lambda item: _unpacked(item, tree[GROUP]))
-    return {str(name): variable.values for name, variable in tree["posterior"].data_vars.items()}, record
+    return {str(name): variable.values for name, variable in tree["posterior"].data_vars.items()}, migrated(
+        record, int(version)
+    )
 
 
 def _digest(tree: "xarray.DataTree") -> str:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from pyro_regression.data.formula.formula import Formula
-from pyro_regression.data.formula.migration import from_format_1
 from pyro_regression.data.formula.safety import require_safe
 from pyro_regression.data.formula.scope import Scope
 from pyro_regression.data.formula.syntax import factor_of, python_code
@@ -31,8 +30,6 @@ def formula_record(formula: Formula) -> dict[str, Any]:
 
 
 def formula_from(record: dict[str, Any]) -> Formula:
-    if "booleans" not in record:
-        record = from_format_1(record)
     for code in python_code(record["text"], record["columns"]):  # before formulaic's parser sees it
         require_safe(code)
     for source in record["per_row"].values():
