@@ -237,3 +237,16 @@ def test_format_1_keeps_its_response(survey, then, now):
     assert opened.response.factor == formula.response.factor
     assert opened.response.states == formula.response.states
     assert opened.terms == formula.terms
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"), [("I(flag & x > 2)", "brackets"), ("I(x > 2 | flag)", "brackets"), ("log(x, z + 1)", "no base")]
+)
+def test_r_habits_that_python_reads_otherwise_are_refused(survey, term, advice):
+    with pytest.raises(ValueError, match=advice):
+        pr.make_model(f"y ~ {term}", survey)
+
+
+def test_a_boolean_may_arrive_as_a_category(survey):
+    fit = maximum_likelihood("y ~ flag", survey)
+    np.testing.assert_allclose(fit.predict(survey.astype({"flag": "category"})), fit.predict())

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -148,3 +149,13 @@ def test_arguments_in_conflict_are_named(survey):
         pr.fit("flag ~ x", survey, family=pr.families.Bernoulli(link="cloglog"), link="probit")
     with pytest.raises(ValueError, match="Gaussian has no link 'probit'"):
         pr.fit("y ~ x", survey, link="probit")
+
+
+def test_named_tuples_dicts_and_polars_series_are_matched_by_name(survey):
+    fit, swapped = maximum_likelihood(survey[["x", "z"]], survey.y), survey[["z", "x"]][:2]
+    rows = list(swapped.itertuples(index=False))
+    np.testing.assert_allclose(fit.predict(rows), fit.predict()[:2])
+    np.testing.assert_allclose(fit.predict(rows[0]), fit.predict()[:1])
+    np.testing.assert_allclose(fit.predict(swapped.to_dict("records")), fit.predict()[:2])
+    with pytest.raises(ValueError, match=r"lack columns.*'z'"):
+        fit.predict(pl.Series("x", [1.0, 2.0]))

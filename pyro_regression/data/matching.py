@@ -8,19 +8,32 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.alerts import listing
-from pyro_regression.data.tables import Table, as_array, as_table, is_frame, is_records, is_sparse, records_frame
+from pyro_regression.data.tables import (
+    Table,
+    as_array,
+    as_table,
+    is_frame,
+    is_polars,
+    is_records,
+    is_sparse,
+    records_frame,
+)
 
 _TEXT_LABELS = {"string", "mixed", "mixed-integer"}
 
 
 def matched_table(X: Any, names: Sequence[str], named: bool) -> Table:
     """`named` is whether the `names` are the user's own."""
-    if isinstance(X, pd.Series):
+    if is_polars(X) and not is_frame(X) and named and getattr(X, "name", ""):
+        X = X.to_frame()
+    elif isinstance(X, pd.Series):
         X = row_or_column(X, names, named)
     elif is_records(X):
         X = records_frame(X)
-    elif named and isinstance(X, list | tuple) and X and all(isinstance(row, pd.Series) for row in X):
-        X = pd.DataFrame(X)
+    elif named and _is_named_tuple(X):
+        X = pd.DataFrame([X])
+    elif named and isinstance(X, list | tuple) and X and all(map(_is_labelled, X)):
+        X = pd.DataFrame(list(X))
     if is_frame(X) and (named or set(names) <= set(map(str, X.columns))):
         X = _select(X, names)
     table = as_table(X)
@@ -38,6 +51,14 @@ def row_or_column(series: pd.Series, names: Collection[str], named: bool) -> pd.
         return series.to_frame().T.infer_objects()
     has_no_labels = series.name is None and (len(names) == 1 or series.index.equals(pd.RangeIndex(len(series))))
     return series.to_numpy() if has_no_labels or not named else series.to_frame()
+
+
+def _is_labelled(row: Any) -> bool:
+    return isinstance(row, pd.Series | dict) or _is_named_tuple(row)
+
+
+def _is_named_tuple(row: Any) -> bool:
+    return isinstance(row, tuple) and hasattr(row, "_fields")
 
 
 def _is_row(series: pd.Series, names: Collection[str], named: bool) -> bool:

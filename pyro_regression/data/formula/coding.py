@@ -48,6 +48,8 @@ class Coding:
             raise ValueError(f"{self.label} must give one value per row, but has shape {np.shape(value)}.")
         value = value.__wrapped__ if isinstance(value, FactorValues) else value
         column = value if isinstance(value, pd.Series) else pd.Series(value, copy=False)
+        if self.is_boolean and kind_of(column) == "categorical":
+            column = column.astype(object)
         is_categorical = asked is not None or not is_numeric(column)
         if not self.is_trained:
             self.levels = learn_levels(self.expression.factor, column, asked) if is_categorical else None

@@ -13,7 +13,7 @@ import pandas as pd
 from pyro_regression.alerts import listing
 from pyro_regression.data.formula.arithmetic import HELPERS, SafeArithmetic
 from pyro_regression.data.formula.library import DEFAULTS, LIBRARY, MODULES
-from pyro_regression.data.formula.scope import Scope, loaded
+from pyro_regression.data.formula.scope import Scope, can_change, loaded
 from pyro_regression.data.formula.syntax import POWER_ADVICE, Factor, column_of, syntax_tree
 
 
@@ -53,8 +53,8 @@ class Expression:
     def __call__(self, frame: Mapping[str, pd.Series]) -> Any:
         if self.factor.code.isidentifier():
             return frame[self.columns[0]]
-        if self.borrowed:  # or a function's `x -= 1` would reach the other terms
-            frame = {name: frame[name].copy(deep=False) for name in self.columns}
+        if any(map(can_change, self.borrowed.values())):  # or a function's `x -= 1` would reach the other terms
+            frame = {name: frame[name].copy() for name in self.columns}
         borrowed = {name: loaded(value) for name, value in self.borrowed.items()}
         hidden = {"__builtins__": {}, "_frame": frame, "_library": LIBRARY, "_state": self._state}
         try:
@@ -62,6 +62,18 @@ class Expression:
                 return eval(self._compiled, LIBRARY | borrowed | HELPERS | hidden)
         except Exception as error:
             raise ValueError(f"Cannot compute {self.factor.label}: {error}") from error
+
+    def refuse_r_habits(self) -> None:
+        """Those that Python would run with another meaning."""
+        logs = {"log", "np.log"} - self.borrowed.keys()
+        for node in ast.walk(syntax_tree(self.factor.code)):
+            if isinstance(node, ast.Compare) and any(map(_is_and_or, (node.left, *node.comparators))):
+                raise ValueError(
+                    f"In {self.factor.label}, & and | would be computed before the comparison. "
+                    "Put each comparison in brackets, as in I(flag & (x > 0))."
+                )
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in logs and len(node.args) > 1:
+                raise ValueError(f"In {self.factor.label}, log takes no base. Write log2, log10 or I(log(x) / log(b)).")
 
     def _take_function(self, name: str, scope: Scope) -> None:
         if name not in MODULES and (function := scope.function(name)) is not None:
@@ -106,6 +118,10 @@ class _ReadColumns(ast.NodeTransformer):
         if node in self.functions or column_of(node.id) not in self.columns:
             return node
         return ast.Subscript(ast.Name("_frame", ast.Load()), ast.Constant(column_of(node.id)), ast.Load())
+
+
+def _is_and_or(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
 
 
 def _function_names(tree: ast.AST) -> set[ast.AST]:

@@ -48,7 +48,10 @@ class Formula:
     def of(cls, text: str, data: Data, fit_intercept: bool, scope: Mapping[str, Any], **per_row: Data) -> "Formula":
         frame = as_frame(data)
         sources = {name: source for name, source in per_row.items() if isinstance(source, str)}
-        return cls(text, dict.fromkeys(map(str, frame.columns)), sources, fit_intercept, Scope(scope, len(frame)))
+        formula = cls(text, dict.fromkeys(map(str, frame.columns)), sources, fit_intercept, Scope(scope, len(frame)))
+        for expression in formula.expressions:  # here, so that a saved formula still loads
+            expression.refuse_r_habits()
+        return formula
 
     @property
     def expressions(self) -> list[Expression]:
