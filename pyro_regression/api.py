@@ -12,10 +12,10 @@ from pyro_regression.data.inputs import Missing
 from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide
-from pyro_regression.hardware import CPU, choose_device, choose_dtype, row_precision
+from pyro_regression.hardware import CPU, choose_device, choose_dtype
 from pyro_regression.inference import Settings
-from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
-from pyro_regression.pipeline import Inputs, fit_rows, on_every_rank, place, run, shared, working_on
+from pyro_regression.model import InterceptPrior, Model, PriorSpec, Specification, build_model
+from pyro_regression.pipeline import Inputs, Placed, fit_rows, on_every_rank, run, shared, working_on
 from pyro_regression.results import Fit
 
 
@@ -51,15 +51,20 @@ def fit(
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
         if not isinstance(guide, str) or guide not in ("auto", *GUIDES):
             raise ValueError(f"There is no guide {guide!r}; choose from {listing(['auto', *GUIDES])}.")
-        family, dtype, formula = as_family(family, link), choose_dtype(dtype), inputs.formula(fit_intercept)
+        spec = Specification(
+            family=as_family(family, link),
+            prior=prior,
+            intercept_prior=intercept_prior,
+            fit_intercept=fit_intercept,
+            formula=inputs.formula(fit_intercept),
+            dtype=choose_dtype(dtype),
+        )
         settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
         choose_device(device, CPU, 0)
-        own = inputs.source(formula, family, settings, may_be_empty=distributed)
-    rows, settings = shared(own, distributed, settings, family, prior, intercept_prior, fit_intercept, guide, dtype)
+        own = inputs.source(spec.formula, spec.family, settings, may_be_empty=distributed)
+    rows, settings = shared(own, distributed, settings, spec, guide)
     settings.check_size(rows)
-    kind = "multivariate_normal" if guide == "auto" else guide
-    with working_on(rows):
-        return fit_rows(rows, formula, family, prior, intercept_prior, fit_intercept, kind, settings, device, dtype)
+    return fit_rows(spec, rows, "multivariate_normal" if guide == "auto" else guide, settings, device)
 
 
 def make_model(
@@ -85,13 +90,20 @@ def make_model(
     """
     with on_every_rank(distributed):
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
-        family, dtype, formula = as_family(family, link), choose_dtype(dtype), inputs.formula(fit_intercept)
-        own = inputs.source(formula, family, Settings(), may_be_empty=distributed)
-    rows, settings = shared(own, distributed, Settings(), family, prior, intercept_prior, fit_intercept, dtype)
+        spec = Specification(
+            family=as_family(family, link),
+            prior=prior,
+            intercept_prior=intercept_prior,
+            fit_intercept=fit_intercept,
+            formula=inputs.formula(fit_intercept),
+            dtype=choose_dtype(dtype),
+        )
+        own = inputs.source(spec.formula, spec.family, Settings(), may_be_empty=distributed)
+    rows, settings = shared(own, distributed, Settings(), spec)
     settings.check_size(rows)
     with working_on(rows):
-        moments = Moments.of(rows, rows.table.device)
-        return build_model(rows, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
+        device = rows.table.device
+        return build_model(spec, rows, Moments.of(rows, device), device)
 
 
 def run_svi(
@@ -129,7 +141,15 @@ def run_svi(
         if X is None:
             raise TypeError("The model was not made from a formula, so pass X and y after the guide.")
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
-        settings = Settings(correct, draws, seed, progress, optim, num_steps, batch_size)
+        settings = Settings(
+            correct=correct,
+            draws=draws,
+            seed=seed,
+            progress=progress,
+            optim=optim,
+            num_steps=num_steps,
+            batch_size=batch_size,
+        )
         wanted = choose_device(device, model.device, 0)
         if not isinstance(guide, Guide) and wanted != (device := model.device):
             raise ValueError(
@@ -143,5 +163,4 @@ def run_svi(
     model.check(rows)
     settings.check_size(rows)
     with working_on(rows):
-        placed, device = place(rows.distinct(), device)
-        return run(model, guide, rows, placed, Moments.of(placed, device, row_precision(model.dtype)), settings)
+        return run(model, guide, Placed.of(rows, device, model.dtype), settings)

@@ -46,7 +46,7 @@ def choose_dtype(dtype: Any) -> torch.dtype:
     raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
 
 
-def row_precision(dtype: torch.dtype) -> torch.dtype:
+def row_dtype(dtype: torch.dtype) -> torch.dtype:
     """For the costliest row products. Where torch is set to cut float32 products short, that is too few digits."""
     is_cut = {torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision} & {"tf32", "bf16"}  # type: ignore[attr-defined]
     return torch.float64 if is_cut else dtype

@@ -1,6 +1,6 @@
 """Ridge and LASSO over a grid of penalties, with cross-validation."""
 
-from functools import partial
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -16,18 +16,23 @@ from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, Gaussian, as_family
 from pyro_regression.hardware import progress_bar
 from pyro_regression.inference import Settings
-from pyro_regression.inference.path import Problem, scale_of
-from pyro_regression.inference.validation import mean_deviance, problems
+from pyro_regression.penalized.problems import Objective, Problem
+from pyro_regression.penalized.validation import mean_deviance, problems
 from pyro_regression.pipeline import Inputs, fit_rows, place, working_on
-from pyro_regression.priors import Flat, Laplace, Normal, Prior, numbers
+from pyro_regression.priors import Laplace, Normal, numbers
 from pyro_regression.results import Fit
 from pyro_regression.results.path import Path
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
 
-PRIORS: dict[str, type[Prior]] = {"laplace": Laplace, "normal": Normal}
+PRIORS: dict[str, type[Laplace | Normal]] = {"laplace": Laplace, "normal": Normal}
 TIGHT, ENOUGH_TO_VALIDATE = 1e-9, 1e-4  # in posterior sds
+ALPHAS = 100  # unless the user says otherwise
+LASSO_RANGE = 1e-3  # the least alpha over the greatest, as in scikit-learn
+RIDGE_ABOVE, RIDGE_BELOW = 100, 1e-8  # the grid's ends, in multiples of the Hessian's trace and least diagonal entry
+EMPTY_COLUMN = 1e-20  # of the largest diagonal entry
+STILL_FALLING = 0.99  # the ratio of the last two errors below which a grid ends too soon
 
 
 def fit_path(
@@ -57,10 +62,12 @@ def fit_path(
     """
     if not isinstance(prior, str) or prior not in PRIORS:
         raise ValueError(f"A path's prior is one of {listing(PRIORS)}, not {prior!r}.")
-    kind, family, alphas = PRIORS[prior], _without_parameters(as_family(family, link)), _checked(alphas)
+    family = _without_parameters(as_family(family, link))
+    alphas = _checked(alphas)
     inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
     formula = inputs.formula(fit_intercept)
-    centred = fit_intercept if formula is None else formula.has_intercept
+    has_intercept = fit_intercept if formula is None else formula.has_intercept
+    objective = Objective(family, PRIORS[prior], has_intercept, standardize)
 
     if is_stream(X):
         raise TypeError("A path needs its rows in memory, not a source of blocks.")
@@ -74,28 +81,29 @@ def fit_path(
         if not all(rows.take(part).observations for fold in folds for part in fold):
             raise ValueError("A fold has no rows of positive weight to train or to validate on; use fewer folds.")
         placed, device = place(rows, device)
-        each = problems(placed, folds, family, kind, centred, standardize, device)
+        each = problems(objective, placed, folds, device)
         whole = next(each)
-        grid = _grid(whole, kind, rows, alphas) if isinstance(alphas, int) else whole.slope.new_tensor(alphas)
+        grid = _grid(objective, whole, rows, alphas) if isinstance(alphas, int) else whole.gradient.new_tensor(alphas)
 
         with progress_bar(progress, "Path", len(grid) * (1 + len(folds))) as bar:
-            sites, errors = whole.solve(_penalties(kind, grid, rows), TIGHT, bar.update), []
+            sites = whole.solve(_penalties(objective, grid, rows), TIGHT, bar.update)
+            errors = []
             for problem, (train, test) in zip(each, folds, strict=True):
-                found = problem.solve(_penalties(kind, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.update)
+                found = problem.solve(_penalties(objective, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.update)
                 errors.append(mean_deviance(placed.take(test).counted(), family, found).tolist())
 
     curve = np.mean(errors, axis=0) if errors else np.zeros(1)
-    if len(curve) > 2 and curve.argmin() == len(curve) - 1 and curve[-1] < 0.99 * curve[-2]:
+    if len(curve) > 2 and curve.argmin() == len(curve) - 1 and curve[-1] < STILL_FALLING * curve[-2]:
         warn("The validation error is still falling at the smallest alpha; pass alphas= that go lower.")
     index = pd.Index(grid.tolist(), name="alpha")
     return Path(
         alphas=index.to_numpy(copy=True),
-        prior_scales=scale_of(kind, _penalties(kind, grid, rows)).cpu().numpy(),
+        prior_scales=objective.scale_of(_penalties(objective, grid, rows)).cpu().numpy(),
         coefs=pd.DataFrame(sites["coef"].cpu().numpy(), index, pd.Index(rows.names, name="feature")),
         intercepts=sites["intercept"].cpu().numpy(),
         fold_errors=np.reshape(errors, (len(folds), len(grid))).T,
         error_name="mean squared error" if family.least_squares else "mean deviance",
-        fit_at=partial(_fit_at, rows.kept(), formula, family, kind, centred, whole.units.cpu(), str(device)),
+        fit_at=_FitAt(objective, rows.kept(), formula, whole.units.cpu(), str(device)),
     )
 
 
@@ -109,52 +117,45 @@ def _without_parameters(family: Family) -> Family:
 
 def _checked(alphas: Data) -> int | np.ndarray:
     if alphas is None or (isinstance(alphas, Integral) and int(alphas) > 0):
-        return int(alphas or 100)
+        return int(alphas or ALPHAS)
     values = np.unique(numbers(alphas, "alphas"))[::-1].copy()
     if not (len(values) and (values > 0).all() and np.isfinite(values).all()):
         raise ValueError(f"alphas must be a count, or positive and finite penalties, not {alphas!r}.")
     return values
 
 
-def _penalties(kind: type[Prior], alphas: torch.Tensor, rows: Rows) -> torch.Tensor:
+def _penalties(objective: Objective, alphas: torch.Tensor, rows: Rows) -> torch.Tensor:
     """scikit-learn's Lasso sets alpha against the mean loss, and its Ridge against the sum."""
-    return alphas * rows.observations if kind.kink else alphas
+    return alphas * rows.observations if objective.is_lasso else alphas
 
 
-def _grid(problem: Problem, kind: type[Prior], rows: Rows, count: int) -> torch.Tensor:
+def _grid(objective: Objective, problem: Problem, rows: Rows, count: int) -> torch.Tensor:
     """From where every coefficient is zero, or nearly, down to where the penalty hardly matters."""
-    if kind.kink:
-        largest = float(problem.slope.abs().max()) / rows.observations or 1.0
-        smallest = largest / 1000
+    if objective.is_lasso:
+        largest = float(problem.gradient.abs().max()) / rows.observations or 1.0
+        smallest = largest * LASSO_RANGE
     else:
-        curvature = problem.curvature[problem.curvature > 1e-20 * problem.curvature.max()].tolist() or [1.0]
-        largest, smallest = 100 * sum(curvature), min(curvature) / 1e8
-    return problem.slope.new_tensor(np.geomspace(largest, smallest, count))
+        diagonal = problem.hessian_diagonal
+        sizes = diagonal[diagonal > EMPTY_COLUMN * diagonal.max()].tolist() or [1.0]
+        largest = RIDGE_ABOVE * sum(sizes)
+        smallest = RIDGE_BELOW * min(sizes)
+    return problem.gradient.new_tensor(np.geomspace(largest, smallest, count))
 
 
-def _fit_at(
-    rows: Rows,
-    formula: "Formula | None",
-    family: Family,
-    kind: type[Prior],
-    centred: bool,
-    units: torch.Tensor,
-    device: str,
-    alpha: float,
-) -> Fit:
-    if not 0 < alpha < np.inf:
-        raise ValueError(f"alpha must be positive and finite, not {alpha!r}.")
-    rows.require_unchanged()
-    prior = kind(scale=scale_of(kind, _penalties(kind, units.new_tensor(alpha), rows)) / units)  # type: ignore[call-arg]
-    with working_on(rows):
-        return fit_rows(
-            rows,
-            formula,
-            family,
-            prior,
-            Flat() if centred else None,
-            centred,
-            "delta",
-            Settings(progress=False),
-            device,
-        )
+@dataclass(frozen=True, eq=False)
+class _FitAt:
+    """The MAP on all the rows, at any alpha."""
+
+    objective: Objective
+    rows: Rows
+    formula: "Formula | None"
+    units: torch.Tensor
+    device: str
+
+    def __call__(self, alpha: float) -> Fit:
+        if not 0 < alpha < np.inf:
+            raise ValueError(f"alpha must be positive and finite, not {alpha!r}.")
+        self.rows.require_unchanged()
+        scale = self.objective.scale_of(_penalties(self.objective, self.units.new_tensor(alpha), self.rows))
+        spec = replace(self.objective.specification(scale / self.units), formula=self.formula)
+        return fit_rows(spec, self.rows, "delta", Settings(progress=False), self.device)

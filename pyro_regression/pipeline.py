@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +17,9 @@ from pyro_regression.data.streams import Stream, is_stream
 from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family
 from pyro_regression.guides import make_guide
-from pyro_regression.hardware import choose_device, row_precision
+from pyro_regression.hardware import choose_device, row_dtype
 from pyro_regression.inference import Settings, train
-from pyro_regression.model import InterceptPrior, Model, PriorSpec, build_model
+from pyro_regression.model import Model, Specification, build_model
 from pyro_regression.randomness import derived_seed
 from pyro_regression.results import Fit, Sample
 from pyro_regression.workspace import THREADED_NUMBERS, workspace
@@ -115,35 +115,40 @@ def place(rows: SomeSource, device: str | torch.device) -> tuple[SomeSource, tor
     return rows.resident(device), device
 
 
-def fit_rows(
-    rows: Source,
-    formula: "Formula | None",
-    family: Family,
-    prior: PriorSpec,
-    intercept_prior: InterceptPrior,
-    fit_intercept: bool,
-    guide: str,
-    settings: Settings,
-    device: str | torch.device = "auto",
-    dtype: torch.dtype = torch.float64,
-) -> Fit:
-    distinct = rows.distinct()
-    placed, device = place(distinct, device)
-    moments = Moments.of(placed, device, row_precision(dtype))
-    model = build_model(distinct, moments, family, prior, intercept_prior, fit_intercept, formula, dtype)
-    return run(model, make_guide(model, guide), rows, placed, moments, settings)
+class Placed(NamedTuple):
+    """The rows, and what the runner reads of them."""
+
+    given: Source
+    distinct: Source  # on the device of the work
+    moments: Moments
+
+    @classmethod
+    def of(cls, rows: Source, device: str | torch.device, dtype: torch.dtype) -> Self:
+        distinct, device = place(rows.distinct(), device)
+        return cls(rows, distinct, Moments.of(distinct, device, row_dtype(dtype)))
 
 
-def run(
-    model: Model, guide: Callable[..., Any], rows: Source, placed: Source, moments: Moments, settings: Settings
-) -> Fit:
+def fit_rows(spec: Specification, rows: Source, guide: str, settings: Settings, device: str | torch.device) -> Fit:
+    with working_on(rows):
+        placed = Placed.of(rows, device, spec.dtype)
+        model = build_model(spec, placed.distinct, placed.moments, rows.table.device)
+        return run(model, make_guide(model, guide), placed, settings)
+
+
+def run(model: Model, guide: Callable[..., Any], placed: Placed, settings: Settings) -> Fit:
     # With the user's seed alone, two fits would share their noise, and a difference of their draws would have none.
-    guide_name = type(guide).__name__
-    seed = derived_seed(settings.seed_or_fresh(), placed.counted().digest(), model.digest(), guide_name)
-    draws, estimates, losses, diagnostics = train(model, guide, placed, moments, replace(settings, seed=seed))
-    sites, means = ({name: site.cpu().numpy() for name, site in group.items()} for group in (draws, estimates))
-    sample = Sample(len(rows), rows.dropped, rows.labels)
-    kept = rows.kept() if isinstance(rows, Rows) else None
+    work = placed.distinct.counted().digest(), model.digest(), type(guide).__name__
+    seed = derived_seed(settings.seed_or_fresh(), *work)
+    outcome = train(model, guide, placed.distinct, placed.moments, replace(settings, seed=seed))
+    rows = placed.given
     return Fit(
-        model, guide, np.array(losses), diagnostics, sites, means, sample, derived_seed(seed, "predictions"), kept
+        model=model,
+        guide=guide,
+        losses=np.array(outcome.losses),
+        diagnostics=outcome.diagnostics,
+        sites={name: site.cpu().numpy() for name, site in outcome.draws.items()},
+        estimates={name: site.cpu().numpy() for name, site in outcome.estimates.items()},
+        sample=Sample(len(rows), rows.dropped, rows.labels),
+        seed=derived_seed(seed, "predictions"),
+        rows=rows.kept() if isinstance(rows, Rows) else None,
     )

@@ -16,7 +16,7 @@ class Prior:
 
     loc: Any = 0.0
     scale: Any = None
-    kink: ClassVar[float] = 0.0  # the log density's slope on each side of a corner at loc, at scale 1
+    l1_weight: ClassVar[float] = 0.0  # of |x − loc| in the negative log density, at scale 1
     precision: ClassVar[float]  # one over the variance, at scale 1
 
     @staticmethod
@@ -76,7 +76,7 @@ class Normal(_Proper):
 class Laplace(_Proper):
     """A Laplace prior, whose MAP is the LASSO. The arguments are those of `Normal`."""
 
-    kink = 1.0
+    l1_weight = 1.0
     precision = 0.5
 
     @staticmethod
@@ -85,6 +85,7 @@ class Laplace(_Proper):
 
     @classmethod
     def expected_log_prob(cls, loc: Tensor, scale: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        # The mean of |x − loc| is that of a folded Normal.
         width = (2 * variance).sqrt()
         z = (mean - loc) / width
         distance = width * (z * z.erf() + (-z * z).exp() / math.sqrt(math.pi))

@@ -57,6 +57,15 @@ class Seeded(TorchFunctionMode):
         self.seed = seed
         self.generators: dict[torch.device, torch.Generator] = {}
 
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, with each call inside this context. The generators go on from one call to the next."""
+
+        def seeded(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return seeded
+
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:

@@ -32,7 +32,8 @@ def test_bounds_are_the_mixtures_quantiles(family, rows, rng):
             assert (np.r_[below, (1 - cdf(upper - 1)) / tail] > 0.98).all()
             assert (np.r_[above, cdf(lower - 1) / tail] < 1.02).all()
         else:
-            np.testing.assert_allclose(np.r_[below, above], 1, atol=0.03)
+            is_a_double = np.abs(lower) > 1e-300  # a far row's Beta quantile is too close to zero
+            np.testing.assert_allclose(np.r_[below[is_a_double], above], 1, atol=0.03)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -68,3 +69,17 @@ def test_own_family_without_a_distribution_function_is_simulated_row_by_row(rng)
     beyond = stats.geom(1 / (1 + fit.predict_draws(x[:5], "mean"))).sf(upper + 1).mean(0)
     np.testing.assert_allclose(beyond, 0.0005, rtol=0.25)
     assert fit.predict_interval(x[3:4], 0.999)["upper"].item() == upper[3]
+
+
+def test_bounds_are_found_across_plateaus(rng):
+    """Where the noise is tiny beside the doubt, the distribution function is a staircase with a step for each draw."""
+    X, new = rng.standard_normal((10, 20)), rng.standard_normal((30, 20))
+    fit = pr.fit(X, 1e6 * rng.standard_normal(10), family=pr.families.Gaussian(sigma=1), seed=0, draws=1000)
+    below = fit.predict_draws(new, "mean")[..., None] < fit.predict_interval(new).to_numpy()
+    np.testing.assert_allclose(below.mean(0), [[0.05, 0.95]] * 30, atol=0.003)
+
+
+def test_bounds_on_huge_counts_are_those_of_the_mean(rng):
+    x = rng.standard_normal(3000)
+    fit = pr.fit(x, rng.poisson(np.exp(x)), family="poisson", seed=0)
+    np.testing.assert_allclose(fit.predict_interval([25, 45]), fit.predict_interval([25, 45], kind="mean"), rtol=0.02)

@@ -15,7 +15,7 @@ import torch
 import xarray
 
 import pyro_regression as pr
-from pyro_regression.results import archive
+from pyro_regression.results.io import archive
 
 FORMULA = "count ~ np.log(x) + C(g, contr.sum) * z + poly(t, 2) + bs(u, df=4) + cr(exposure, df=3) + flag + scale(y)"
 
@@ -106,9 +106,11 @@ def test_training_rows_are_left_out_unless_asked_for(survey, saved):
     np.testing.assert_allclose(*(each.plot_effect("x", "g").lines[1].get_ydata() for each in (fit, pr.load(saved))))
 
 
-@pytest.mark.parametrize("columns", [15, 100])
-def test_wide_guide_is_left_out_with_the_rows(rng, path, columns):
-    fit = pr.fit(rng.standard_normal((10, columns)), rng.standard_normal(10), prior=pr.Normal(scale=1), draws=40)
+@pytest.mark.filterwarnings("ignore:The columns")
+@pytest.mark.parametrize(("columns", "copies"), [(15, 1), (100, 1), (15, 4)])
+def test_wide_guide_is_left_out_with_the_rows(rng, path, columns, copies):
+    X = rng.standard_normal((10, columns)).repeat(copies, axis=0)
+    fit = pr.fit(X, rng.standard_normal(len(X)), prior=pr.Normal(scale=1), draws=40)
     fit.save(path)
     assert pr.load(path).guide is None
     assert all(array.ndim < 2 for array in xarray.load_datatree(path)[archive.GROUP].data_vars.values())

@@ -1,129 +1,175 @@
-"""The products that a pass takes with a block of [1, X − centre], dense or sparse."""
+"""How a fit holds its rows. `choose_design` picks one way, and the likelihood never asks which.
 
+Every design writes the data as
+
+    [1, X − centre] = Z · mixing
+
+and hands out Z in blocks. Whatever is wide or ill-conditioned goes into `mixing`, so that Zᵀ W Z is a small matrix
+that is safe to form.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, pad
+from torch.nn.functional import pad
 
-from pyro_regression.data.source import Block, block_rows
-from pyro_regression.data.sparse import SparseRows
-from pyro_regression.numerics import weighted_gram, with_ones
+from pyro_regression.data.moments import Moments
+from pyro_regression.data.products import Dense, Identity, with_products
+from pyro_regression.data.rows import Rows
+from pyro_regression.data.source import Block, Source, block_rows
+from pyro_regression.linalg.dense import eye, preconditioner, with_ones
 
-
-@dataclass(frozen=True)
-class Covariance:
-    root: Tensor
-
-    @cached_property
-    def matrix(self) -> Tensor:
-        return self.root @ self.root.T
+HELD_NUMBERS = 2**22  # dense rows in memory up to this size are centred once, and held
 
 
-@dataclass(frozen=True)
-class Dense:
-    """The two products that cost the square of the columns a row may be taken in a lower `precision`."""
+@dataclass(frozen=True, eq=False)
+class Design(ABC):
+    mixing: Tensor  # (columns of Z, 1 + columns of X)
+    centre: Tensor
+    gram: Tensor  # Zᵀ · diag(weights) · Z
+    y_shift: Tensor | float  # what has been subtracted from the blocks' y
 
-    matrix: Tensor
-    precision: torch.dtype = torch.float64
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of rows that a pass visits."""
 
-    def times(self, right: Tensor) -> Tensor:
-        # With several vectors, each one's results lie side by side, as the work on them wants.
-        return self.matrix @ right if right.ndim == 1 else (right.T @ self.matrix.T).T
+    @abstractmethod
+    def blocks(self, width: int, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
+        """Rows whose X is the `Products` of Z, sized for work on `width` numbers a row."""
 
-    def transpose_times(self, right: Tensor) -> Tensor:
-        return self.matrix.T @ right if right.ndim == 1 else (right.T @ self.matrix).T
+    def only_block(self, width: int) -> Block | None:
+        """All the rows, if they are at hand and few enough for one block."""
+        return None
 
-    def add_gram(self, total: Tensor, weights: Tensor | None) -> None:
-        total += weighted_gram(self._rounded, None if weights is None else weights.to(self.precision))
-
-    def variances(self, covariance: Covariance) -> Tensor:
-        """Of each row times a vector with this covariance."""
-        return (covariance.root.T.to(self.precision) @ self._rounded.T).square_().sum(0).double()
-
-    @cached_property
-    def _rounded(self) -> Tensor:
-        return self.matrix.to(self.precision)
+    def summing(self, *totals: Tensor) -> AbstractContextManager[None]:
+        """Around a pass that adds to `totals`, as in `Source.summing`."""
+        return nullcontext()
 
 
-class Identity:
-    """For rows so few that each has a coordinate of its own."""
+@dataclass(frozen=True, eq=False)
+class ReducedDesign(Design):
+    """No more rows than columns, so `mixing` is the rows themselves and Z is the identity."""
 
-    def times(self, right: Tensor) -> Tensor:
-        return right
+    block: Block
 
-    transpose_times = times
+    @classmethod
+    def of_wide_rows(cls, rows: Source, moments: Moments) -> Self:
+        block, centre = rows.whole(moments.device), moments.mean[:-1]
+        matrix = with_ones(block.X, centre)
+        weights = torch.ones_like(matrix[:, 0]) if block.weights is None else block.weights
+        return cls(matrix, centre, weights.diag(), 0.0, block._replace(X=Identity()))
 
-    def add_gram(self, total: Tensor, weights: Tensor) -> None:
-        total.diagonal().add_(weights)
+    @classmethod
+    def of_pseudo_rows(cls, moments: Moments) -> Self:
+        """A few rows with the Gram matrix and total weight of the data, and so with their Gaussian likelihood."""
+        weight = moments.count / len(moments.root)
+        rows = moments.root / weight**0.5
+        weights = torch.full_like(rows[:, -1], weight)
+        block = Block(Identity(), rows[:, -1], weights)
+        return cls(rows[:, :-1], moments.mean[:-1], weights.diag(), moments.mean[-1], block)
 
-    def variances(self, covariance: Covariance) -> Tensor:
-        return covariance.root.square().sum(1)
+    def __len__(self) -> int:
+        return len(self.mixing)
 
+    def blocks(self, width: int, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
+        yield self.block
 
-@dataclass(frozen=True)
-class Sparse:
-    """Rows with equally many entries, so that a row costs the square of those rather than of the columns."""
-
-    columns: Tensor
-    values: Tensor
-    width: int
-
-    def times(self, right: Tensor) -> Tensor:
-        if right.ndim == 1:
-            return torch.linalg.vecdot(self.values, right[self.columns])
-        if not right.shape[1]:
-            return self.values[:, :0]
-        return embedding_bag(self.columns, right.contiguous(), per_sample_weights=self.values, mode="sum")
-
-    def transpose_times(self, right: Tensor) -> Tensor:
-        total = right.new_zeros(self.width, *right.shape[1:])
-        terms = self.values.reshape(*self.values.shape, *[1] * (right.ndim - 1)) * right[:, None]
-        return total.index_add_(0, self.columns.flatten(), terms.flatten(0, 1))
-
-    def add_gram(self, total: Tensor, weights: Tensor | None) -> None:
-        """A pair adds to one side of the diagonal only, so the total must be made symmetric afterwards."""
-        places, products = self._pairs
-        total.view(-1).scatter_add_(
-            0, places.flatten(), (products if weights is None else products * weights).flatten()
-        )
-
-    def variances(self, covariance: Covariance) -> Tensor:
-        places, products = self._pairs
-        return covariance.matrix.take(places).mul_(products).sum(0)
-
-    @cached_property
-    def _pairs(self) -> tuple[Tensor, Tensor]:
-        """For each pair of a row's entries, its place in a flat square matrix and its share of the row's square."""
-        length = self.columns.shape[1]
-        first, second = torch.triu_indices(length, length, device=self.columns.device)
-        columns, values = self.columns.T.contiguous(), self.values.T.contiguous()
-        places = (columns * self.width).index_select(0, first).add_(columns.index_select(0, second))
-        products = values.index_select(0, first).mul_(values.index_select(0, second))
-        return places, products.mul_(1 + (first != second)[:, None])
+    def only_block(self, width: int) -> Block:
+        return self.block
 
 
-def designs(
-    block: Block, centre: Tensor, last: Tensor | None = None, precision: torch.dtype = torch.float64
-) -> Iterator[Block]:
-    """The block's rows, perhaps regrouped, with X replaced by the products of [1, X − centre, last]."""
-    if not isinstance(block.X, SparseRows):
-        yield block._replace(X=Dense(with_ones(block.X, centre, *[] if last is None else [last]), precision))
-        return
-    device, width = centre.device, 1 + len(centre) + (last is not None)
-    for group in block.X.shifted(centre.cpu().numpy()).by_length():
-        length = group[1].shape[1] + 2
-        is_dense = length > width / 8 + 8
-        size = block_rows(device, width if is_dense else length**2 // 2)
-        for rows, columns, values in zip(
-            *(torch.from_numpy(part).to(device).split(size) for part in group), strict=True
-        ):
-            columns, values = pad(columns.long() + 1, (1, 0)), pad(values, (1, 0), value=1)
-            if last is not None:
-                columns, values = pad(columns, (0, 1), value=width - 1), torch.column_stack([values, last[rows]])
-            design: Dense | Sparse = Sparse(columns, values, width)
-            if is_dense:
-                design = Dense(values.new_zeros(len(rows), width).scatter_add_(1, columns, values), precision)
-            yield block._replace(X=None).rows(rows)._replace(X=design)
+@dataclass(frozen=True, eq=False)
+class _ReadDesign(Design):
+    """Rows that are read from their source in every pass."""
+
+    rows: Source
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def summing(self, *totals: Tensor) -> AbstractContextManager[None]:
+        return self.rows.summing(*totals)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseDesign(_ReadDesign):
+    """Z is the rows less a typical value. A mean would fill their columns, and a preconditioner their rows."""
+
+    @classmethod
+    def of(cls, rows: Source, moments: Moments) -> Self:
+        centre, root = moments.shift[:-1], moments.root[:, :-1]
+        root = root + root[:, :1] * pad(moments.mean[:-1] - centre, (1, 0))
+        return cls(eye(root.shape[1], root), centre, root.T @ root, 0.0, rows)
+
+    def blocks(self, width: int, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
+        for block in self.rows.blocks(self.centre.device, width, sparse=True):
+            yield from with_products(block, self.centre, dtype=dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseDesign(_ReadDesign):
+    """Z is the centred rows, times a preconditioner if they are ill-conditioned."""
+
+    preconditioner: Tensor | None
+
+    @classmethod
+    def of(cls, rows: Source, moments: Moments) -> Self:
+        centre, root = moments.mean[:-1], moments.root[:, :-1]
+        gram = root.T @ root
+        if (change := preconditioner(gram)) is None:
+            return cls(eye(len(gram), gram), centre, gram, 0.0, rows, None)
+        root = root @ change.basis
+        return cls(change.inverse, centre, root.T @ root, 0.0, rows, change.basis)
+
+    def blocks(self, width: int, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
+        for block in self.rows.blocks(self.centre.device, width):
+            yield block._replace(X=Dense(self._matrix(block.X), dtype))
+
+    def held(self) -> "HeldDesign":
+        block = self.rows.whole(self.centre.device)
+        by_columns = self._matrix(block.X).T.contiguous().T  # the faster layout for a batch of chains
+        return HeldDesign(self.mixing, self.centre, self.gram, 0.0, block._replace(X=by_columns))
+
+    def _matrix(self, X: Tensor) -> Tensor:
+        centred = with_ones(X, self.centre)
+        return centred if self.preconditioner is None else Dense(centred).times(self.preconditioner)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldDesign(Design):
+    """A dense Z that was made once. It is small, so its products are always taken in double precision."""
+
+    rows: Block
+
+    def __len__(self) -> int:
+        return len(self.rows.X)
+
+    def blocks(self, width: int, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
+        size = self._block_rows(width)
+        for start in range(0, len(self), size):
+            block = self.rows if size >= len(self) else self.rows.rows(slice(start, start + size))
+            yield block._replace(X=Dense(block.X))
+
+    def only_block(self, width: int) -> Block | None:
+        return self.rows._replace(X=Dense(self.rows.X)) if self._block_rows(width) >= len(self) else None
+
+    def _block_rows(self, width: int) -> int:
+        return block_rows(self.centre.device, len(self.mixing) + width)
+
+
+def choose_design(rows: Source, moments: Moments, least_squares: bool) -> Design:
+    """`least_squares` says that the rows matter only through their Gram matrix."""
+    width = 1 + len(rows.names)
+    if least_squares:
+        return ReducedDesign.of_pseudo_rows(moments)
+    if len(rows) <= width:
+        return ReducedDesign.of_wide_rows(rows, moments)
+    if rows.is_sparse:
+        return SparseDesign.of(rows, moments)
+    dense = DenseDesign.of(rows, moments)
+    return dense.held() if isinstance(rows, Rows) and len(rows) * width <= HELD_NUMBERS else dense

@@ -7,12 +7,19 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from pyro_regression.data.designs import Dense, designs
+from pyro_regression.data.products import Dense, with_products
 from pyro_regression.data.rows import Rows
 from pyro_regression.data.source import Block, Source
 from pyro_regression.data.sparse import SparseRows
 from pyro_regression.hardware import CPU
-from pyro_regression.numerics import invert_upper, preconditioner, psd_root, triangular_root, with_ones, worst_inflation
+from pyro_regression.linalg.dense import (
+    invert_upper,
+    preconditioner,
+    psd_root,
+    triangular_root,
+    with_ones,
+    worst_inflation,
+)
 
 ROUNDING = 1e-13  # a spread or a singular value this small, relative to the values, is no information
 SMALL = 50_000  # entries up to which a direct QR is as fast as a Gram matrix, and half a digit more exact
@@ -39,7 +46,7 @@ class Moments:
     _spans: dict[bool, Span] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: Source, device: torch.device, precision: torch.dtype = torch.float64) -> Self:
+    def of(cls, rows: Source, device: torch.device, dtype: torch.dtype = torch.float64) -> Self:
         rows = rows.counted()
         shift, binary = first_look(rows, device)
         is_small = isinstance(rows, Rows) and not rows.is_sparse and len(rows) * len(shift) <= SMALL
@@ -48,7 +55,7 @@ class Moments:
         elif is_small:
             root = triangular_root(augmented(rows.whole(device), shift))
         else:
-            root = _tall_root(rows, shift, precision)
+            root = _tall_root(rows, shift, dtype)
         if not root.square().sum().isfinite():
             raise ValueError("The data hold numbers too large to square; rescale them.")
         ones, columns = root[:, :1], root[:, 1:]
@@ -57,15 +64,19 @@ class Moments:
         root = torch.column_stack([ones, columns - ones * drift])
         return cls(count, shift + drift, shift, root, _binary_columns(rows, device) if binary.any() else binary)
 
+    @property
+    def device(self) -> torch.device:
+        return self.root.device
+
     def columns(self, centred: bool) -> Tensor:
         """The root's columns for X and y, about their means or about zero."""
         return self.root[:, 1:] if centred else self.root[:, 1:] + self.root[:, :1] * self.mean
 
-    def spread(self, centred: bool) -> Tensor:
+    def sds(self, centred: bool) -> Tensor:
         """Root mean squares about the means or zero. A zero is replaced by the absolute mean, or 1."""
-        spread = self.columns(centred).norm(dim=0) / self.count**0.5
+        sds = self.columns(centred).norm(dim=0) / self.count**0.5
         size = self.mean.abs()
-        return torch.where(spread > ROUNDING * size, spread, torch.where(size > 0, size, 1))
+        return torch.where(sds > ROUNDING * size, sds, torch.where(size > 0, size, 1))
 
     def span(self, centred: bool, among: Tensor | None = None) -> Span:
         """The span of the columns of X, or of those where `among` is true."""
@@ -74,7 +85,7 @@ class Moments:
             return self._spans[centred]
         columns = self.columns(centred)
         # Rounding in the data is relative to the values, not to their spread: rank is judged on that scale.
-        X = (columns / self.spread(centred=False))[:, :-1] / self.count**0.5
+        X = (columns / self.sds(centred=False))[:, :-1] / self.count**0.5
         if not whole:
             return _span(X[:, among], columns[:, -1])
         return self._spans.setdefault(centred, _span(X, columns[:, -1]))
@@ -104,24 +115,24 @@ def augmented(block: Block, shift: Tensor) -> Tensor:
     return matrix if block.weights is None else matrix.mul_(block.weights.sqrt()[:, None])
 
 
-def augmented_gram(rows: Source, shift: Tensor, precision: torch.dtype = torch.float64) -> Tensor:
+def augmented_gram(rows: Source, shift: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     total = shift.new_zeros(len(shift) + 1, len(shift) + 1)
     with rows.summing(total):
-        for part in _augmented_parts(rows, shift, precision):
+        for part in _augmented_parts(rows, shift, dtype):
             part.X.add_gram(total, part.weights)
     return (total + total.T) / 2
 
 
-def _augmented_parts(rows: Source, shift: Tensor, precision: torch.dtype = torch.float64) -> Iterator[Block]:
+def _augmented_parts(rows: Source, shift: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
     for block in rows.blocks(shift.device, sparse=True):
-        yield from designs(block, shift[:-1], _target(block) - shift[-1], precision)
+        yield from with_products(block, shift[:-1], _target(block) - shift[-1], dtype)
 
 
-def _tall_root(rows: Source, shift: Tensor, precision: torch.dtype) -> Tensor:
+def _tall_root(rows: Source, shift: Tensor, dtype: torch.dtype) -> Tensor:
     """The R of a QR factorisation, from sums over blocks: one pass, or two for ill-conditioned columns."""
-    gram = augmented_gram(rows, shift, precision)
-    # Single precision must leave the means within a hundredth of a posterior sd.
-    if precision != torch.float64 and not worst_inflation(gram) * float(gram[0, 0].sqrt()) < 1e5:
+    gram = augmented_gram(rows, shift, dtype)
+    # Single floats must leave the means within a hundredth of a posterior sd.
+    if dtype != torch.float64 and not worst_inflation(gram) * float(gram[0, 0].sqrt()) < 1e5:
         gram = augmented_gram(rows, shift)
     if not gram.isfinite().all():
         return gram

@@ -16,7 +16,7 @@ from pyro_regression.data.source import Block, Source, block_rows
 from pyro_regression.data.sparse import SparseRows
 from pyro_regression.data.tables import Table, is_sparse
 from pyro_regression.hardware import CPU, has_room
-from pyro_regression.numerics import moved
+from pyro_regression.tensors import moved
 from pyro_regression.workspace import workspace
 
 PER_ROW = ("y", "weights", "offset", "trials")

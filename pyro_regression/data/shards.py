@@ -21,7 +21,7 @@ from torch.distributions import Distribution, Transform
 from pyro_regression.data.source import Block, NoRows, Source, joined
 from pyro_regression.data.tables import Table
 from pyro_regression.hardware import CPU
-from pyro_regression.numerics import moved
+from pyro_regression.tensors import moved
 
 T = TypeVar("T")
 

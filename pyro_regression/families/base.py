@@ -14,7 +14,7 @@ from pyro_regression.alerts import listing
 from pyro_regression.data import Rows
 from pyro_regression.data.inputs import whole_where_close
 from pyro_regression.families.links import LINKS
-from pyro_regression.numerics import normal_expectation
+from pyro_regression.linalg.quadrature import normal_expectation
 from pyro_regression.priors import Flat, require_positive_support
 
 Parameter: TypeAlias = float | Distribution | Flat | None  # fixed, its prior, flat, or the default prior

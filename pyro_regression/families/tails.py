@@ -27,7 +27,7 @@ def _(distribution: distributions.Binomial, y: Tensor) -> Tensor:
 
 @cdf.register
 def _(distribution: distributions.Poisson, y: Tensor) -> Tensor:
-    return torch.special.gammaincc(y + 1, distribution.rate)
+    return _special("pdtr")(y, distribution.rate)
 
 
 @cdf.register

@@ -1,6 +1,6 @@
 """The guides, as Pyro callables."""
 
-from pyro_regression.guides.guides import GUIDES, Delta, Guide, MeanField, MultivariateNormal, make_guide
-from pyro_regression.guides.spread import Scale, Spread
+from pyro_regression.guides.base import Guide
+from pyro_regression.guides.kinds import GUIDES, Delta, MeanField, MultivariateNormal, make_guide
 
-__all__ = ["GUIDES", "Delta", "Guide", "MeanField", "MultivariateNormal", "Scale", "Spread", "make_guide"]
+__all__ = ["GUIDES", "Delta", "Guide", "MeanField", "MultivariateNormal", "make_guide"]

@@ -2,49 +2,44 @@
 
 from itertools import compress
 
-import pyro.distributions as dist
 import torch
 
 from pyro_regression.alerts import listing, warn
 from pyro_regression.data import Moments
 from pyro_regression.data.moments import ROUNDING
-from pyro_regression.inference.ascent import Ascent
-from pyro_regression.inference.target import Target
 from pyro_regression.model import Model
-from pyro_regression.model.site_priors import LocationScale
-from pyro_regression.numerics import EPSILON
+from pyro_regression.tensors import EPSILON
 
-_USE_A_PRIOR = "use a proper prior such as the default pr.Normal()"
-_PERFECT = "The model fits y exactly, so {}. Is y constant, or is it among the columns?"
+USE_A_PRIOR = "use a proper prior such as the default pr.Normal()"
+PERFECT_FIT = "The model fits y exactly, so {}. Is y constant, or is it among the columns?"
+
+ROUNDINGS_WIDE = 1000  # a perfect fit's posterior is kept this many roundings of b wide
+LOW_RANK_FLOOR = 1e-5  # on each residual, in sds of y: the low-rank algebra has fewer digits to spare
 
 
 def has_flat_prior(model: Model) -> bool:
-    return _has_flat_intercept(model) or bool((model.coef_prior.precisions() == 0).any())
-
-
-def _has_flat_intercept(model: Model) -> bool:
-    return isinstance(model.intercept_prior, LocationScale) and bool(model.intercept_prior.precisions() == 0)
+    return any(term.has_flat_prior for term in model.layout.terms)
 
 
 def check_design(model: Model, moments: Moments, posterior: bool) -> None:
     """Refuse flat priors on what the rows do not pin down, and warn of columns that only a prior tells apart."""
-    flat, flat_intercept = model.coef_prior.precisions() == 0, _has_flat_intercept(model)
-    flat_count = int(flat.sum()) + flat_intercept
+    flat, intercept = model.coefficients.is_flat, model.intercept
+    flat_intercept = intercept is not None and intercept.density.is_flat
+    flat_count = int(flat.sum()) + int(flat_intercept)
     if flat.any():
         if flat_count > len(moments.root):
             raise ValueError(
                 f"A flat prior cannot determine {flat_count:,} coefficients from {len(moments.root):,} rows; "
-                f"{_USE_A_PRIOR}."
+                f"{USE_A_PRIOR}."
             )
-        aliased = moments.span(flat_intercept or bool(model.anchor.any()), among=flat).aliased
+        is_centred = intercept is not None and (flat_intercept or bool(intercept.anchor.any()))
+        aliased = moments.span(is_centred, among=flat).aliased
         if names := list(compress(compress(model.features, flat.tolist()), aliased.tolist())):
             raise ValueError(
-                f"{_aliasing(names)}, so a flat prior gives no unique answer. Drop some, or {_USE_A_PRIOR}."
+                f"{_aliasing(names)}, so a flat prior gives no unique answer. Drop some, or {USE_A_PRIOR}."
             )
-    for name in model.free_parameters:
-        if not isinstance(model.hyperpriors[name], dist.MaskedDistribution):
-            continue
-        if moments.count <= flat_count + posterior:
+    for name in [each.name for each in model.free if each.is_flat]:
+        if moments.count <= flat_count + int(posterior):
             raise ValueError(f"There are too few rows to estimate {name} under a flat prior; give it a proper one.")
         if posterior and name in model.family.open_ended:
             warn(f"A flat prior on {name} makes the posterior improper. The draws cover only the region of its mode.")
@@ -70,50 +65,23 @@ def _aliased(model: Model, moments: Moments) -> torch.Tensor:
     return constant | (sizes[group] > 1)
 
 
-def least_residual(model: Model, moments: Moments) -> float:
+def residual_floor(model: Model, moments: Moments) -> float:
     """Zero, unless the columns fit y exactly with rows to spare. Then, the smallest residual worth modelling."""
-    if model.family.link != "identity" or "sigma" not in model.free_parameters:
+    if model.family.link != "identity" or "sigma" not in model.free.names:
         return 0.0
-    span, root_count = moments.span(model.has_intercept), moments.count**0.5
-    # The values' own rounding, or what keeps the posterior a thousand roundings of b wide.
-    spread, size = (float(moments.spread(centred)[-1]) for centred in (model.has_intercept, False))
-    floor = EPSILON * root_count * max(2 * size, 1000 * root_count * spread)
-    if span.residual > floor or moments.count < span.rank + model.has_intercept + 0.5:
+    span = moments.span(model.has_intercept)
+    root_count = moments.count**0.5
+    y_sd = float(moments.sds(model.has_intercept)[-1])
+    y_size = float(moments.sds(centred=False)[-1])
+    floor = EPSILON * root_count * max(2 * y_size, ROUNDINGS_WIDE * root_count * y_sd)  # y's own rounding, or b's
+    rank = span.rank + int(model.has_intercept)
+    if span.residual > floor or round(moments.count) <= rank:
         return 0.0
-    if span.rank + model.has_intercept < len(moments.root) and len(moments.root) > len(model.features) + 1:
-        warn(_PERFECT.format("sigma is at rounding level"))
+    if rank < len(moments.root) and len(moments.root) > len(model.features) + 1:
+        warn(PERFECT_FIT.format("sigma is at rounding level"))
         return floor
     warn(
         "There are enough columns to fit y exactly, so each repeated row or weight above 1 counts as a perfect "
         "fit and pulls sigma to zero. Fix sigma, or scale the weights to average 1."
     )
-    return max(floor, 1e-5 * root_count * spread)  # the low-rank algebra has fewer digits to spare
-
-
-def hold_back_collapse(target: Target, found: Ascent) -> bool:
-    """Under a link, a perfect fit shows only as a precision that runs away. Put a floor under the residuals then."""
-    model, sites = target.model, target.coordinates.hyperparameters(found.estimate.loc[target.size :])
-    if model.family.link == "identity" or target.prior.least_residual or not model.free_parameters:
-        return False
-    if model.family.information(**model.parameters(sites)) < 1e10:
-        return False
-    warn(_PERFECT.format(f"{model.free_parameters[0]} is as large as rounding allows"))
-    target.prior.least_residual = 1e-4 * target.moments.count**0.5
-    return True
-
-
-def runs_away(target: Target, found: Ascent) -> bool:
-    """Whether a fit is on its way to infinity: its steps move the linear predictor, but not the density."""
-    last, likelihood = found.last, target.likelihood
-    move = likelihood.basis @ (last.next.loc - last.at.loc)[: target.size]
-    return bool(move @ likelihood.gram @ move > max(1e4 * last.distance, 1e-3) ** 2)
-
-
-def require_finite_maximum(target: Target, found: Ascent) -> None:
-    if runs_away(target, found):
-        step = (found.last.next.loc - found.last.at.loc)[: target.size].abs()
-        running = listing(compress(target.model.features, (step > 0.01 * step.max()).tolist()[target.first :]))
-        raise ValueError(
-            f"The data are separated: the fit improves without end along {running or 'the intercept'}, as when a "
-            f"column splits the classes or a level has no events. A flat prior gives no finite answer; {_USE_A_PRIOR}."
-        )
+    return max(floor, LOW_RANK_FLOOR * root_count * y_sd)

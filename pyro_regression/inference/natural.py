@@ -7,59 +7,62 @@ from tqdm import tqdm
 
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.guides import Guide, MeanField, MultivariateNormal
-from pyro_regression.inference.ascent import Ledger
-from pyro_regression.inference.correction import Correction, correct
-from pyro_regression.inference.judge import ACCEPTABLE, guide_error, narrowing
-from pyro_regression.inference.optimum import MOST_STEPS, find_optimum
+from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.mcmc.correction import Correction, correct
 from pyro_regression.inference.outcome import Diagnostics, Outcome, guide_draws, in_chains
 from pyro_regression.inference.settings import Settings
-from pyro_regression.inference.step import spread_of
-from pyro_regression.inference.target import Target
+from pyro_regression.inference.vi.ascent import MOST_STEPS, Budget
+from pyro_regression.inference.vi.check import ACCEPTABLE, Reported, guide_error, narrowing
+from pyro_regression.inference.vi.optimum import find_optimum
 
 
-def run_natural(guide: Guide, target: Target, settings: Settings, generator: torch.Generator, bar: tqdm) -> Outcome:
-    ledger = Ledger(settings.num_steps or MOST_STEPS, bar.update)
-    found = find_optimum(target, type(guide), ledger)
-    loc, spread, curvature = found.estimate
-    guide.load(loc, spread)
-    steps = len(ledger.losses)
-    report = Diagnostics(guide.name, "point" if spread is None else "guide", found.converged, steps, str(loc.device))
-    full = spread_of(MultivariateNormal, curvature) if isinstance(guide, MeanField) else spread
+def run_natural(
+    guide: Guide, log_joint: LogJoint, settings: Settings, generator: torch.Generator, bar: tqdm
+) -> Outcome:
+    found = find_optimum(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, bar.update))
+    log_joint, losses = found.log_joint, found.losses
+    loc, factor, hessian = found.estimate
+    guide.load(loc, factor)
+    report = Diagnostics(
+        guide.name, "point" if factor is None else "guide", found.converged, len(losses), str(loc.device)
+    )
 
-    if settings.correct and full is not None:
-        if found.converged and full is spread:
-            report = replace(report, guide_error=guide_error(target, loc, full, generator))
+    if settings.correct and factor is not None:
+        if found.converged and isinstance(guide, MultivariateNormal):
+            report = replace(report, guide_error=guide_error(log_joint, loc, factor, generator))
         if report.guide_error is None or report.guide_error > ACCEPTABLE:
             bar.set_description_str("HMC", refresh=False)
-            chains = correct(target, found.estimate._replace(spread=full), settings.draws, generator, bar.update)
-            return _corrected(chains, settings.draws, ledger.losses, report)
+            chains = correct(
+                log_joint, found.estimate.as_kind(MultivariateNormal), settings.draws, generator, bar.update
+            )
+            return _corrected(chains, settings.draws, losses, report)
     elif not found.converged:
         warn(
-            f"The fit did not converge in {steps} steps, and its numbers are not to be trusted. "
+            f"The fit did not converge in {len(losses)} steps, and its numbers are not to be trusted. "
             "Raise num_steps if you set it; otherwise try tighter priors.",
             ConvergenceWarning,
         )
-    elif spread is not None and (full is not spread or target.model.learns_scale):
-        report = replace(
-            report, narrowing=narrowing(target, target.variances(spread), found.estimate._replace(spread=full))
-        )
-    return Outcome(*guide_draws(target.coordinates, loc, spread, settings.draws, generator), ledger.losses, report)
+    elif factor is not None and (isinstance(guide, MeanField) or log_joint.prior.learned_scales):
+        variances = Reported.of(log_joint.model).variances(factor)
+        report = replace(report, narrowing=narrowing(log_joint, variances, hessian))
+    return Outcome(*guide_draws(log_joint.model.layout, loc, factor, settings.draws, generator), losses, report)
 
 
 def _corrected(chains: Correction, count: int, losses: list[float], report: Diagnostics) -> Outcome:
-    if not chains.trusted:
+    r_hat, ess = chains.convergence
+    if not chains.is_trusted:
         warn(
-            f"The posterior is not trustworthy after {chains.passes:,} passes over the rows: R-hat {chains.r_hat:.3f}, "
-            f"effective sample size {chains.ess:,.0f}, {chains.divergences} divergences. Try tighter priors, a Normal "
+            f"The posterior is not trustworthy after {chains.passes:,} passes over the rows: R-hat {r_hat:.3f}, "
+            f"effective sample size {ess:,.0f}, {chains.divergences} divergences. Try tighter priors, a Normal "
             "prior or a fixed scale, or run Pyro's NUTS on the model.",
             ConvergenceWarning,
         )
     report = replace(
         report,
         method="hmc",
-        converged=chains.trusted,
-        r_hat=chains.r_hat,
-        ess=chains.ess,
+        converged=chains.is_trusted,
+        r_hat=r_hat,
+        ess=ess,
         divergences=chains.divergences,
         passes=chains.passes,
     )

@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from pyro_regression.guides import Spread
-from pyro_regression.model import Coordinates
-from pyro_regression.numerics import in_pieces
+from pyro_regression.linalg.factors import JointFactor
+from pyro_regression.model import Layout, Sites
 from pyro_regression.randomness import randn
+from pyro_regression.tensors import in_pieces
+
+PSEUDO_CHAINS, SHORTEST_CHAIN = 4, 4  # that independent draws are cut into for ArviZ, whose R-hat needs several
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Diagnostics:
 
 
 class Outcome(NamedTuple):
-    draws: dict[str, Tensor]  # by site: (chain, draw, …)
-    estimates: dict[str, Tensor]  # by site: the posterior mean, or the MAP
+    draws: Sites  # by site: (chain, draw, …)
+    estimates: Sites  # by site: the posterior mean, or the MAP
     losses: list[float]
     diagnostics: Diagnostics
 
@@ -56,20 +58,23 @@ class Outcome(NamedTuple):
 def in_chains(draws: Tensor, length: int = 0) -> Tensor:
     """Cut consecutive draws into chains of this `length` if that fits, and otherwise into up to four."""
     count = len(draws)
-    chains = count // length if length and count % length == 0 else math.gcd(count, 4) if count >= 16 else 1
+    if length and count % length == 0:
+        chains = count // length
+    else:
+        chains = math.gcd(count, PSEUDO_CHAINS) if count >= PSEUDO_CHAINS * SHORTEST_CHAIN else 1
     return draws.unflatten(0, (chains, count // chains))
 
 
 def guide_draws(
-    coordinates: Coordinates, loc: Tensor, spread: Spread | None, count: int, generator: torch.Generator
-) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    layout: Layout, loc: Tensor, factor: JointFactor | None, count: int, generator: torch.Generator
+) -> tuple[Sites, Sites]:
     """A guide's draws and means. A point is a single draw."""
-    means = coordinates.sites(loc)
-    if spread is None:
+    means = layout.sites(loc)
+    if factor is None:
         return {name: site[None, None] for name, site in means.items()}, means
     noise = randn(count, len(loc), generator=generator)
     if count > 1:  # the coefficients' draws then average to their exact means
         noise -= noise.mean(0)
-    draws = in_pieces(lambda piece: coordinates.sites(loc + spread.times(piece)), noise, len(loc))
-    means |= {name: draws[name].mean(0) for name in coordinates.transforms}
+    draws = in_pieces(lambda piece: layout.sites(loc + factor.times(piece)), noise, len(loc))
+    means |= {name: draws[name].mean(0) for name in layout.hyperparameters.names}
     return {name: in_chains(site) for name, site in draws.items()}, means

@@ -5,38 +5,40 @@ from typing import Any
 
 from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.guides import Delta, Guide
-from pyro_regression.hardware import progress_bar, row_precision
-from pyro_regression.inference.identifiability import check_design, has_flat_prior, least_residual
+from pyro_regression.hardware import progress_bar, row_dtype
+from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.identifiability import check_design, has_flat_prior, residual_floor
 from pyro_regression.inference.natural import run_natural
 from pyro_regression.inference.outcome import Outcome
 from pyro_regression.inference.settings import Settings, is_large
 from pyro_regression.inference.stochastic import run_stochastic
-from pyro_regression.inference.target import Target
 from pyro_regression.model import Model
-from pyro_regression.numerics import moved
 from pyro_regression.randomness import generator_from
+from pyro_regression.tensors import moved
 from pyro_regression.workspace import workspace
 
 
 def train(model: Model, guide: Callable[..., Any], rows: Source, moments: Moments, settings: Settings) -> Outcome:
     """Train `guide` in place, on the device of `moments`."""
     _check_pair(model, guide, settings)
-    rows, generator = rows.counted(), generator_from(settings.seed_or_fresh(), moments.root.device)
+    rows = rows.counted()
+    generator = generator_from(settings.seed_or_fresh(), moments.device)
 
-    def make_target() -> Target:
+    def make_log_joint() -> LogJoint:
         exact = moved(model, generator.device)
         check_design(exact, moments, posterior=not isinstance(guide, Delta))
-        return Target(exact, rows, moments, least_residual(exact, moments), row_precision(model.dtype))
+        floor = residual_floor(exact, moments)
+        return LogJoint.of(exact, rows, moments, residual_floor=floor, dtype=row_dtype(model.dtype))
 
     with progress_bar(settings.progress, "SVI") as bar:
         if settings.optim is not None:
             assert isinstance(rows, Rows)
-            target = None if is_large(rows) and not has_flat_prior(model) else make_target()
-            return run_stochastic(model, guide, rows, target, settings, generator, bar)
+            log_joint = None if is_large(rows) and not has_flat_prior(model) else make_log_joint()
+            return run_stochastic(model, guide, rows, log_joint, settings=settings, generator=generator, bar=bar)
         assert isinstance(guide, Guide)
-        target = make_target()
-        with workspace(len(target.likelihood) * target.size):
-            return run_natural(guide, target, settings, generator, bar)
+        log_joint = make_log_joint()
+        with workspace(log_joint.row_count * log_joint.size):
+            return run_natural(guide, log_joint, settings, generator, bar)
 
 
 def _check_pair(model: Model, guide: Callable[..., Any], settings: Settings) -> None:
@@ -48,7 +50,7 @@ def _check_pair(model: Model, guide: Callable[..., Any], settings: Settings) -> 
         raise ValueError("Natural-gradient steps need a guide from pr.make_guide; for any other, pass optim=.")
     if isinstance(guide, Delta) and settings.correct:
         raise ValueError("A Delta guide has no spread to correct; use the 'multivariate_normal' guide.")
-    if isinstance(guide, Delta) and settings.optim is not None and model.learns_scale:
+    if isinstance(guide, Delta) and settings.optim is not None and model.coefficients.hyperparameters:
         raise ValueError(
             "With a learned prior scale the joint density has no maximum for an optimiser to find. Leave out "
             "optim, which takes the scale from the marginal likelihood, or give the prior a fixed scale."

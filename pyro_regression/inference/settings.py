@@ -12,7 +12,7 @@ LARGEST_SIDE = 2000  # of the smaller of rows and columns, for the correction an
 LARGEST_FACTOR = 100_000_000  # for data that are not already a dense matrix at least that large
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     correct: bool = False
     draws: int = 4000

@@ -17,20 +17,21 @@ from tqdm import tqdm
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.data import Rows
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
-from pyro_regression.inference.ascent import Ledger
-from pyro_regression.inference.judge import narrowing
-from pyro_regression.inference.optimum import MOST_STEPS, find_optimum
+from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.outcome import Diagnostics, Outcome, guide_draws, in_chains
 from pyro_regression.inference.settings import Settings
-from pyro_regression.inference.step import Estimate
-from pyro_regression.inference.target import Target
-from pyro_regression.model import Model
-from pyro_regression.numerics import moved
+from pyro_regression.inference.vi.ascent import Budget, Optimum
+from pyro_regression.inference.vi.check import Reported, narrowing
+from pyro_regression.inference.vi.optimum import find_optimum
+from pyro_regression.model import Model, Sites
 from pyro_regression.randomness import Seeded, derived_seed
+from pyro_regression.tensors import moved
 from pyro_regression.workspace import workspace
 
 STEPS = 2000  # unless num_steps says otherwise
 FARTHEST, WIDEST = 1.0, 2.0  # in posterior sds: a converged guide's means from the optimum, and its sds
+MONTE_CARLO_MARGIN = 4  # standard errors by which the mean of its draws may lie further off
+FEWEST_FOR_SDS = 100  # draws
 
 _PYRO_HANDLERS = threading.RLock()  # their stack is global: two threads that trace at once corrupt it
 
@@ -41,62 +42,74 @@ def run_stochastic(
     model: Model,
     guide: Callable[..., Any],
     rows: Rows,
-    target: Target | None,
+    log_joint: LogJoint | None,
+    *,
     settings: Settings,
     generator: torch.Generator,
     bar: tqdm,
 ) -> Outcome:
-    """Take a set number of steps. With a `target`, hold the result against the natural-gradient optimum."""
+    """Take a set number of steps. With a `log_joint`, hold the result against the natural-gradient optimum."""
     # The optimum comes first, so that what it refuses, such as separated data, is refused before the long run.
-    best = None if target is None else find_optimum(target, MultivariateNormal, Ledger(MOST_STEPS)).estimate
-    ledger, device = Ledger(settings.num_steps or STEPS, bar.update), generator.device
-    bar.total = ledger.limit
+    best = None if log_joint is None else find_optimum(log_joint, MultivariateNormal, Budget())
+    budget = Budget(settings.num_steps or STEPS, bar.update)
+    bar.total = budget.steps
+    device = generator.device
     batches = _batches(rows, settings.batch_size, generator, model.dtype)
+    seeded = Seeded(derived_seed(generator.initial_seed(), "SVI"))
 
-    with _isolated(guide, generator), workspace((settings.batch_size or len(rows)) * len(rows.names)):
+    with _isolated(guide), workspace((settings.batch_size or len(rows)) * len(rows.names)):
         if isinstance(guide, Guide):
             with guide.on(device):
-                _optimise(guide.model, guide, batches, settings, ledger)
-                coordinates, loc, spread = moved((model.coordinates, guide.loc, guide.spread()), device)
-            draws, estimates = guide_draws(coordinates, loc, spread, settings.draws, generator)
-            name, point = guide.name, spread is None
+                # Our model replays all of its guide's sites, so it need not pay for being seeded.
+                losses = _optimise(guide.model, seeded.around(guide), batches, settings, budget)
+                layout, loc, factor = moved((model.layout, guide.loc, guide.factor()), device)
+            draws, estimates = guide_draws(layout, loc, factor, settings.draws, generator)
+            name, is_point = guide.name, factor is None
         else:
-            _optimise(model, guide, batches, settings, ledger)
-            draws, point = _traced_draws(model, guide, batches, settings.draws)
+            with seeded:
+                losses = _optimise(model, guide, batches, settings, budget)
+                draws, is_point = _traced_draws(model, guide, batches, settings.draws)
             estimates = {site: values.mean((0, 1)) for site, values in draws.items()}
             name = getattr(guide, "__name__", type(guide).__name__)
 
-    report = Diagnostics(name, "point" if point else "guide", None, ledger.limit, str(device))
-    if target is None or best is None:
+    report = Diagnostics(name, "point" if is_point else "guide", None, budget.steps, str(device))
+    if best is None:
         warn("These data are too large to check whether SVI converged; look at fit.losses.", ConvergenceWarning)
     else:
-        report = _compared(report, draws, target, best)
-    return Outcome(draws, estimates, ledger.losses, report)
+        report = _compared(report, draws, best)
+    return Outcome(draws, estimates, losses, report)
 
 
-def _optimise(model: Model, guide: Callable[..., Any], batches: Batches, settings: Settings, ledger: Ledger) -> None:
-    svi = pyro.infer.SVI(model, guide, settings.optim, pyro.infer.Trace_ELBO())
-    while not ledger.spent:
-        args, keywords = next(batches)
-        ledger.record(svi.step(*args, **keywords))
-        if not math.isfinite(ledger.losses[-1]):
+def _optimise(
+    model: Model, guide: Callable[..., Any], batches: Batches, settings: Settings, budget: Budget
+) -> list[float]:
+    optim, losses = settings.optim, list[float]()
+    svi = pyro.infer.SVI(model, guide, optim, pyro.infer.Trace_ELBO())
+    for args, keywords in itertools.islice(batches, budget.steps):
+        loss = svi.step(*args, **keywords)
+        losses.append(loss)
+        budget.tick()
+        if not math.isfinite(loss):
             raise FloatingPointError(
-                f"The loss became {ledger.losses[-1]} at step {len(ledger.losses)}. Lower the learning rate, "
+                f"The loss became {loss} at step {len(losses)}. Lower the learning rate, "
                 "or leave out optim to take natural-gradient steps."
             )
-        if isinstance(settings.optim, pyro.optim.PyroLRScheduler):
-            watches_loss = settings.optim.pt_scheduler_constructor is torch.optim.lr_scheduler.ReduceLROnPlateau
-            settings.optim.step(*ledger.losses[-1:] * watches_loss)
+        if isinstance(optim, pyro.optim.PyroLRScheduler):
+            if optim.pt_scheduler_constructor is torch.optim.lr_scheduler.ReduceLROnPlateau:
+                optim.step(loss)
+            else:
+                optim.step()
+    return losses
 
 
 def _batches(rows: Rows, size: int | None, generator: torch.Generator, dtype: torch.dtype) -> Batches:
     """The model's arguments for each step. A minibatch's weights are raised to stand for all the rows."""
 
-    def arguments(rows: Rows, stands_for: float) -> tuple[tuple[Tensor, Tensor], dict[str, Tensor]]:
+    def arguments(rows: Rows, weight: float) -> tuple[tuple[Tensor, Tensor], dict[str, Tensor]]:
         block = moved(rows.block(generator.device)._asdict(), generator.device, dtype)
         batch = {name: values for name, values in block.items() if values is not None}
-        if stands_for != 1:
-            batch["weights"] = batch.get("weights", torch.ones_like(batch["y"])) * stands_for
+        if weight != 1:
+            batch["weights"] = batch.get("weights", torch.ones_like(batch["y"])) * weight
         return (batch.pop("X"), batch.pop("y")), batch
 
     if size is None or size >= len(rows):
@@ -106,9 +119,9 @@ def _batches(rows: Rows, size: int | None, generator: torch.Generator, dtype: to
 
 
 @contextmanager
-def _isolated(guide: Callable[..., Any], generator: torch.Generator) -> Iterator[None]:
-    """Leave the user's random state alone, and their parameter store unless the guide keeps its state there."""
-    with _PYRO_HANDLERS, Seeded(derived_seed(generator.initial_seed(), "SVI")), ExitStack() as stack:
+def _isolated(guide: Callable[..., Any]) -> Iterator[None]:
+    """Sole use of Pyro's handlers, and a parameter store of our own unless the guide keeps its state in the user's."""
+    with _PYRO_HANDLERS, ExitStack() as stack:
         if isinstance(guide, torch.nn.Module):
             stack.enter_context(pyro.get_param_store().scope())
         yield
@@ -124,7 +137,7 @@ def _traced_draws(
     def draw() -> dict[str, Tensor]:
         nodes = pyro.poutine.trace(guide).get_trace(*args, **keywords).nodes
         sites = {site: nodes[site]["value"].double() for site in model.sites}
-        return {"coef": model.anchor.double()} | sites  # without columns there is no such site
+        return {"coef": model.coefficients.unit.double()} | sites  # without columns there is no such site
 
     first, second = draw(), draw()
     point = all(first[site].equal(second[site]) for site in first)
@@ -132,15 +145,19 @@ def _traced_draws(
     return {site: in_chains(torch.stack([draw[site] for draw in draws])) for site in first}, point
 
 
-def _compared(report: Diagnostics, draws: dict[str, Tensor], target: Target, best: Estimate) -> Diagnostics:
-    assert best.spread is not None
-    found = target.reported(target.coordinates.point(draws).flatten(0, 1))
-    loc = find_optimum(target, Delta, Ledger(MOST_STEPS)).estimate.loc if report.method == "point" else best.loc
-    sds = target.variances(best.spread).sqrt()
-    distance = float(((found.mean(0) - target.reported(loc)).abs() / sds).max())
-    width = float((found.std(0) / sds).max()) if len(found) >= 100 else 0.0
-    if distance <= FARTHEST + 4 * (report.method != "point") / len(found) ** 0.5 and width <= WIDEST:
-        return replace(report, converged=True, narrowing=narrowing(target, found.var(0), best) if width else None)
+def _compared(report: Diagnostics, draws: Sites, best: Optimum) -> Diagnostics:
+    log_joint, (loc, _, hessian) = best.log_joint, best.estimate
+    reported = Reported.of(log_joint.model)
+    found = reported.at(log_joint.model.layout.point(draws).flatten(0, 1))
+    sds = reported.variances(hessian.inverse).sqrt()
+    if report.method == "point":
+        loc, farthest = find_optimum(log_joint, Delta, Budget()).estimate.loc, FARTHEST
+    else:
+        farthest = FARTHEST + MONTE_CARLO_MARGIN / len(found) ** 0.5
+    distance = float(((found.mean(0) - reported.at(loc)).abs() / sds).max())
+    width = float((found.std(0) / sds).max()) if len(found) >= FEWEST_FOR_SDS else 0.0
+    if distance <= farthest and width <= WIDEST:
+        return replace(report, converged=True, narrowing=narrowing(log_joint, found.var(0), hessian) if width else None)
     warn(
         f"SVI did not converge in {report.steps:,} steps: its means are up to {distance:.3g} posterior sds "
         "from the optimum"

@@ -1,7 +1,19 @@
 """The Pyro model, and the factory that scales it to the data."""
 
-from pyro_regression.model.coordinates import Coordinates
-from pyro_regression.model.factory import InterceptPrior, PriorSpec, build_model
+from pyro_regression.model.factory import build_model
+from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameters, Sites
+from pyro_regression.model.layout import Layout
 from pyro_regression.model.regression import Model
+from pyro_regression.model.specification import InterceptPrior, PriorSpec, Specification
 
-__all__ = ["Coordinates", "InterceptPrior", "Model", "PriorSpec", "build_model"]
+__all__ = [
+    "Hyperparameter",
+    "Hyperparameters",
+    "InterceptPrior",
+    "Layout",
+    "Model",
+    "PriorSpec",
+    "Sites",
+    "Specification",
+    "build_model",
+]

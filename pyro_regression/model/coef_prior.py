@@ -1,127 +1,127 @@
-"""From the `prior` argument to a prior for every coefficient."""
+"""From the `prior` argument to the coefficients' term, with the defaults filled in."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 
-import pandas as pd
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from pyro_regression.alerts import listing
-from pyro_regression.data import Moments
 from pyro_regression.data.tables import Table
 from pyro_regression.model.describe import describe, describe_prior
-from pyro_regression.model.site_priors import LocationScale
-from pyro_regression.priors import Normal, Prior, numbers
+from pyro_regression.model.hyperparameters import Hyperparameter
+from pyro_regression.model.prior_dict import Assignment, assignments, per_column
+from pyro_regression.model.scales import DEFAULT_WIDTH, DataScales
+from pyro_regression.model.specification import PriorSpec
+from pyro_regression.model.terms import Coefficients, ColumnGroup, LocationScale
+from pyro_regression.priors import Flat
+from pyro_regression.tensors import moved
 
-PriorSpec: TypeAlias = Prior | Mapping[Any, Prior] | None
-
-WIDTH = 2.5  # a default prior's sd, in effects of the size of the response's own spread
-
-
-class CoefPrior(NamedTuple):
-    prior: LocationScale
-    hyperprior: dist.Distribution | None  # of the learned scale
-    description: dict[str, str]
+SCALE_DF = 4.0  # of a learned scale's half-Student-t prior: tails that give way to data, and a finite variance
 
 
-def coef_prior(spec: PriorSpec, table: Table, moments: Moments, centred: bool, y_scale: Tensor) -> CoefPrior:
-    spread = torch.where(moments.binary, 1, moments.spread(centred)[:-1])
-    groups = _groups(spec, table)
-    learner = _learner([prior for prior, _ in groups.values()])
+def coefficients_term(
+    spec: PriorSpec, table: Table, scales: DataScales, is_centred: bool
+) -> tuple[Coefficients, dict[str, str]]:
+    """The term, and its priors in words."""
+    assigned = assignments(spec, table)
+    learned = _learned_scales(assigned, scales)
+    groups, words = [], {}
+    for each, scale in zip(assigned, learned, strict=True):
+        density, text = _density(each, None if scale is None else scale.name, table, scales)
+        groups.append(ColumnGroup(torch.tensor(each.columns, device=scales.sds.device), density))
+        words[_title(each, len(assigned))] = text
+    hyperparameters = tuple(dict.fromkeys(scale for scale in learned if scale is not None))
+    term = Coefficients(
+        features=table.names,
+        groups=_merged(groups),
+        hyperparameters=hyperparameters,
+        centre=scales.means if is_centred else torch.zeros_like(scales.means),
+        unit=scales.y_sd / scales.sds,
+    )
+    return term, words | {scale.name: describe(scale.prior) for scale in hyperparameters}
+
+
+def _density(assigned: Assignment, learned: str | None, table: Table, scales: DataScales) -> tuple[LocationScale, str]:
+    prior, columns = assigned.prior, assigned.columns
+    kind = type(prior)
+    names = [table.names[column] for column in columns]
+    loc = per_column(prior.loc, names, scales.sds, "loc")
+    spreads = _spreads(scales)[columns]
+    if kind is Flat:
+        return LocationScale(kind, loc, scales.y_sd / spreads), "flat"
+    if learned is not None and isinstance(prior.scale, Distribution):
+        return LocationScale(kind, loc, torch.ones_like(loc), learned), describe_prior(kind, loc, learned)
+    if learned is not None:
+        words = describe_prior(kind, loc, f"{learned} / the column's spread")
+        if prior.scale is None:
+            words += ", learned since there are more columns than half the rows"
+        return LocationScale(kind, loc, 1 / spreads, learned), words
+    if prior.scale is not None:
+        scale = per_column(prior.scale, names, scales.sds, "scale")
+        return LocationScale(kind, loc, scale), describe_prior(kind, loc, scale)
+    inflation = scales.moments.span(scales.centred).inflation[columns]
+    scale = DEFAULT_WIDTH * scales.y_sd / spreads * (inflation * kind.precision).sqrt()
+    return LocationScale(kind, loc, scale), describe_prior(kind, loc, scale) + ", scaled to the data"
+
+
+def _spreads(scales: DataScales) -> Tensor:
+    """A typical change in each column."""
+    return torch.where(scales.moments.binary, 1, scales.sds)
+
+
+def _learned_scales(assigned: Sequence[Assignment], scales: DataScales) -> list[Hyperparameter | None]:
+    """Each assignment's learned scale. Those that hold one distribution object share theirs."""
     # A fixed default on wide data would put nearly all its mass on wild predictions.
-    learns_default = len(spread) > moments.count / 2 and not isinstance(learner, Distribution)
+    default_learns = len(scales.sds) > scales.moments.count / 2
+    sharing: dict[Hashable, list[int]] = defaultdict(list)
+    for at, (_, prior, _) in enumerate(assigned):
+        if isinstance(prior.scale, Distribution):
+            sharing[prior.scale].append(at)
+        elif isinstance(prior.scale, str):
+            sharing[at].append(at)
+        elif prior.scale is None and default_learns and not isinstance(prior, Flat):
+            sharing["default"].append(at)
 
-    kinds: dict[type[Prior], Tensor] = {}
-    loc, scale, learned = torch.zeros_like(spread), y_scale / spread, torch.zeros_like(moments.binary)
-    description = {}
-    for label, (prior, columns) in groups.items():
-        kind, names = type(prior), [table.names[column] for column in columns]
-        kinds.setdefault(kind, torch.zeros_like(learned))[columns] = True
-        loc[columns] = _per_column(prior.loc, names, spread, "loc")
-        if kind.precision == 0:
-            words = "flat"
-        elif isinstance(prior.scale, Distribution):
-            learned[columns], scale[columns] = True, 1
-            words = describe_prior(kind, loc[columns], "prior_scale")
-        elif isinstance(prior.scale, str) or (prior.scale is None and learns_default):
-            learned[columns], scale[columns] = True, 1 / spread[columns]
-            words = describe_prior(kind, loc[columns], "prior_scale / the column's spread")
-            words += ", learned since there are more columns than half the rows" * (prior.scale is None)
-        elif prior.scale is None:
-            inflation = moments.span(centred).inflation
-            scale[columns] *= WIDTH * (inflation[columns] * kind.precision).sqrt()
-            words = describe_prior(kind, loc[columns], scale[columns]) + ", scaled to the data"
-        else:
-            scale[columns] = _per_column(prior.scale, names, spread, "scale")
-            words = describe_prior(kind, loc[columns], scale[columns])
-        description[label] = words
-
-    hyperprior = None
-    if learned.any():
-        hyperprior = learner if isinstance(learner, Distribution) else _default_hyperprior(y_scale, learned)
-        description["prior_scale"] = describe(hyperprior)
-    return CoefPrior(LocationScale(kinds or {Normal: learned}, loc, scale, learned), hyperprior, description)
+    learned: list[Hyperparameter | None] = [None] * len(assigned)
+    for members in sharing.values():
+        scale = _learned_scale([assigned[at] for at in members], scales, is_alone=len(sharing) == 1)
+        for at in members:
+            learned[at] = scale
+    return learned
 
 
-def _default_hyperprior(y_scale: Tensor, learned: Tensor) -> dist.Distribution:
-    """The learned columns together get the width that one column has under the fixed default."""
-    return dist.FoldedDistribution(dist.StudentT(y_scale.new_tensor(4.0), 0.0, WIDTH * y_scale / learned.sum().sqrt()))
+def _learned_scale(members: Sequence[Assignment], scales: DataScales, is_alone: bool) -> Hyperparameter:
+    columns = [column for each in members for column in each.columns]
+    given = members[0].prior.scale
+    effects = scales.sds[columns]  # of the columns on the linear predictor, where the scale is 1
+    if isinstance(given, Distribution):
+        prior = moved(given, effects.device)
+    else:
+        effects = effects / _spreads(scales)[columns]
+        width = DEFAULT_WIDTH * scales.y_sd / len(columns) ** 0.5  # together, what one column has under a fixed default
+        prior = dist.FoldedDistribution(dist.StudentT(width.new_tensor(SCALE_DF), 0.0, width))
+    label = None if is_alone else ", ".join(each.name or "other coef" for each in members)
+    return Hyperparameter.of("prior_scale", prior, scales.y_sd / effects.norm(), label)
 
 
-def _groups(spec: PriorSpec, table: Table) -> dict[str, tuple[Prior, list[int]]]:
-    """Each prior with the columns that it applies to, under a label for the report."""
-    everything = list(range(len(table.names)))
-    if not isinstance(spec, Mapping):
-        prior = _checked(Normal() if spec is None else spec)
-        return {"coef": (prior, everything)} if everything else {}
-    known = table.groups
-    spellings = {_spelling(name): name for name in known if table.terms}  # a formula is tidied when it is read
-    spec = {name if name in known else spellings.get(_spelling(name), name): spec[name] for name in spec}
-    if unknown := [name for name in spec if str(name) not in known]:
-        raise ValueError(
-            f"prior names {listing(unknown)}, which matches no column. The valid names are {listing(known, 50)}. "
-            "The intercept's prior goes in intercept_prior."
-        )
-    groups, taken = {}, set[int]()
-    for name in sorted(spec, key=lambda name: len(known[str(name)])):  # a column's own prior beats its term's
-        if columns := [column for column in known[str(name)] if column not in taken]:
-            groups[f"coef[{name}]"] = (_checked(spec[name]), columns)
-            taken.update(columns)
-    if rest := [column for column in everything if column not in taken]:
-        groups["other coef" if groups else "coef"] = (Normal(), rest)
-    return groups
+def _merged(groups: Sequence[ColumnGroup]) -> tuple[ColumnGroup, ...]:
+    """One group for each kind of prior and learned scale, however many entries the user's dict has."""
+    alike: dict[tuple[type, str | None], list[ColumnGroup]] = defaultdict(list)
+    for group in groups:
+        alike[group.density.kind, group.density.learned].append(group)
+    merged = []
+    for members in alike.values():
+        columns, order = torch.cat([group.columns for group in members]).sort()
+        loc = torch.cat([group.density.loc for group in members])[order]
+        scale = torch.cat([group.density.scale for group in members])[order]
+        first = members[0].density
+        merged.append(ColumnGroup(columns, LocationScale(first.kind, loc, scale, first.learned)))
+    return tuple(merged)
 
 
-def _spelling(name: object) -> str:
-    return str(name).replace(" ", "").replace('"', "'")
-
-
-def _checked(prior: object) -> Prior:
-    if not isinstance(prior, Prior):
-        raise TypeError(f"prior must be pr.Normal(), pr.Laplace(), pr.Flat() or a dict of them, not {prior!r}.")
-    return prior
-
-
-def _learner(priors: list[Prior]) -> Distribution | str | None:
-    """The one way in which these priors ask to learn a scale."""
-    asked = [prior.scale for prior in priors if isinstance(prior.scale, Distribution | str)]
-    if any(scale is not asked[0] and scale != asked[0] for scale in asked):
-        raise ValueError(
-            "A model has at most one learned scale: give the priors that learn it the same `scale` object."
-        )
-    return asked[0] if asked else None
-
-
-def _per_column(values: Any, names: list[str], like: Tensor, what: str) -> Tensor:
-    if isinstance(values, pd.Series) and (values.index.dtype.kind != "i" or set(names) <= set(map(str, values.index))):
-        values = values.rename(str)
-        if absent := [name for name in names if name not in values.index]:
-            raise ValueError(f"The prior's {what} is labelled, but has no entry for {listing(absent)}.")
-        values = values[names]
-    array = numbers(values, what)
-    if array.shape not in ((), (len(names),)):
-        raise ValueError(f"The prior's {what} has shape {array.shape}, but there are {len(names)} columns for it.")
-    return like.new_tensor(array)
+def _title(assigned: Assignment, count: int) -> str:
+    if assigned.name is not None:
+        return f"coef[{assigned.name}]"
+    return "coef" if count == 1 else "other coef"

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyro
@@ -16,30 +16,28 @@ from torch import Tensor
 from pyro_regression.alerts import listing
 from pyro_regression.data import Data, Rows, Source, read_new_rows
 from pyro_regression.families import Family
-from pyro_regression.model.coordinates import Coordinates
-from pyro_regression.model.site_priors import AnyDistribution, LocationScale
+from pyro_regression.model.hyperparameters import Hyperparameters, Sites
+from pyro_regression.model.layout import Layout
+from pyro_regression.model.terms import Coefficients, Intercept, Parameter, Sampler, linear_predictor
+from pyro_regression.model.terms.intercept import INTERCEPT
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
-    """y ~ family(intercept + X @ coef + offset), on tensors in the user's own units."""
+    """y ~ family(Σ terms' effects + offset), on tensors in the user's own units."""
 
     family: Family
-    features: tuple[str, ...]
+    free: Hyperparameters  # the family's parameters that are estimated
+    fixed: Sites  # and those that are known
+    layout: Layout  # which holds the terms
     named: bool  # whether the features' names are the user's own
     formula: "Formula | None"
-    coef_prior: LocationScale
-    intercept_prior: LocationScale | AnyDistribution | None
-    anchor: Tensor  # the intercept's prior applies to the linear predictor at X = anchor
-    hyperpriors: dict[str, dist.Distribution]
-    fixed: dict[str, Tensor]  # the family's parameters that are known
-    coordinates: Coordinates
     row_count: int  # of the data that the model was scaled to
     has_offset: bool
-    description: dict[str, str]  # each site's prior, in words
+    description: dict[str, str]  # each prior in words, for the report alone
 
     def __call__(
         self,
@@ -60,24 +58,36 @@ class Model:
             for name, values in {"y": y, "weights": weights, "offset": offset, "trials": trials}.items()
         )
 
-        sites = {name: pyro.sample(name, prior) for name, prior in self.hyperpriors.items()}
-        coef = self.anchor
-        if self.features:
-            with pyro.plate("feature", len(self.features), dim=-1, device=X.device):
-                coef = pyro.sample("coef", self.coef_prior.distribution(sites.get("prior_scale")))
-        if self.intercept_prior is not None:
-            shift = -(coef * self.anchor).sum(-1, keepdim=coef.ndim > 1)
-            sites["intercept"] = pyro.sample("intercept", self.intercept_prior.distribution(shift=shift))
-
-        eta = sites.get("intercept", 0) + coef @ X.T
-        eta = eta if offset is None else eta + offset
+        sites = self.sample_latents(self.sample_site)
+        eta = self.linear_predictor(sites, X, offset)
         with pyro.plate("row", len(X), dim=-1, device=X.device), _weighted(weights):
             return pyro.sample("y", self.family.distribution(eta, **self.parameters(sites, trials)), obs=y)
 
-    def parameters(self, sites: dict[str, Tensor], trials: Tensor | None = None) -> dict[str, Tensor]:
+    def sample_latents(self, sampler: Sampler) -> Sites:
+        """The generative model, up to the response."""
+        sites = {each.name: sampler(Parameter(each.name), each.prior) for each in self.layout.hyperparameters}
+        for term in reversed(self.layout.terms):
+            sites |= term.sample(sites, sampler)
+        return sites
+
+    def sample_site(self, parameter: Parameter, distribution: dist.Distribution) -> Tensor:
+        """`pyro.sample`, under the parameter's plate."""
+        if parameter.plate is None:
+            return pyro.sample(parameter.name, distribution)
+        with pyro.plate(parameter.plate, len(parameter.labels), dim=-1, device=self.device):
+            return pyro.sample(parameter.name, distribution)
+
+    def linear_predictor(self, sites: Sites, X: Any, offset: Tensor | None = None) -> Tensor:
+        return linear_predictor(self.layout.terms, sites, X, offset)
+
+    def parameters(self, sites: Sites, trials: Tensor | None = None) -> dict[str, Tensor]:
         """The keywords of the family's methods: its parameters, fixed or from `sites`, and any trials."""
-        free = {name: sites[name] for name in self.free_parameters}
+        free = {name: sites[name] for name in self.free.names}
         return self.fixed | free | ({} if trials is None else {"trials": trials})
+
+    def information(self, sites: Sites) -> Tensor | float:
+        """How a row's information about the linear predictor scales with the family's parameters."""
+        return self.family.information(**self.parameters(sites))
 
     def new_rows(self, new: Data, **per_row: Data) -> Rows:
         """Rows to predict for, coded as the training rows were."""
@@ -101,10 +111,28 @@ class Model:
             raise ValueError("The model was made with an offset, so these rows need offset= too; 0 means none.")
         self.family.check_trials(has_trials)
 
-    def digest(self) -> tuple[str, int]:
+    def digest(self) -> tuple[str, list[int]]:
         """Differs for another model. The priors' long vectors are in it too, which the text abridges."""
-        vectors = torch.cat([self.coef_prior.loc, self.coef_prior.scale])
-        return repr(self), zlib.crc32(vectors.float().cpu().numpy().data)
+        densities = [group.density for group in self.coefficients.groups]
+        vectors = [torch.cat([density.loc, density.scale]).float().cpu().numpy() for density in densities]
+        return repr(self), [zlib.crc32(vector.data) for vector in vectors]
+
+    @property
+    def coefficients(self) -> Coefficients:
+        return next(term for term in self.layout.terms if isinstance(term, Coefficients))
+
+    @property
+    def intercept(self) -> Intercept | None:
+        """The intercept, if b holds one."""
+        return next((term for term in self.layout.terms if isinstance(term, Intercept)), None)
+
+    @property
+    def has_intercept(self) -> bool:
+        return any(INTERCEPT in term.parameters for term in self.layout.terms)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.coefficients.features
 
     @property
     def response(self) -> str:
@@ -113,29 +141,15 @@ class Model:
     @property
     def sites(self) -> list[str]:
         """The latent sites, in the order of a report."""
-        linear = ["intercept"] * self.has_intercept + ["coef"] * bool(self.features)
-        return linear + [name for name in self.hyperpriors if name != "intercept"]
-
-    @property
-    def free_parameters(self) -> list[str]:
-        """The family's parameters that are estimated."""
-        return [name for name in self.hyperpriors if name not in ("prior_scale", "intercept")]
-
-    @property
-    def learns_scale(self) -> bool:
-        return "prior_scale" in self.hyperpriors
-
-    @property
-    def has_intercept(self) -> bool:
-        return "intercept" in self.description
+        return [parameter.name for parameter in self.layout.parameters]
 
     @property
     def device(self) -> torch.device:
-        return self.anchor.device
+        return self.coefficients.unit.device
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.anchor.dtype
+        return self.coefficients.unit.dtype
 
     def _cast(self, values: Tensor) -> Tensor:
         return torch.as_tensor(
@@ -150,10 +164,17 @@ class Model:
             raise ValueError(f"{name} must hold one value for each of {count} rows, not {tuple(values.shape)}.")
         return values.reshape(-1)  # a column would broadcast against the linear predictor to a square
 
-    def __repr__(self) -> str:
+    @property
+    def heading(self) -> str:
+        return f"{type(self.family).__name__} regression, {self.family.link} link"
+
+    @property
+    def priors_in_words(self) -> str:
         width = max(map(len, self.description))
-        priors = [f"  {site:{width}}  {prior}" for site, prior in self.description.items()]
-        return "\n".join([f"{type(self.family).__name__} regression, {self.family.link} link", "Priors", *priors])
+        return "\n".join(["Priors", *(f"  {site:{width}}  {prior}" for site, prior in self.description.items())])
+
+    def __repr__(self) -> str:
+        return f"{self.heading}\n{self.priors_in_words}"
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,36 +10,37 @@ import torch
 
 from pyro_regression.alerts import warn
 from pyro_regression.hardware import CPU
-from pyro_regression.inference.correction import FEWEST_DRAWS
+from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS
+from pyro_regression.results.io.export import as_arviz, data_tree
+from pyro_regression.results.result import Result
 from pyro_regression.workspace import workspace
 
-if TYPE_CHECKING:
-    from pyro_regression.results.fit import Fit
+FEWEST_FOR_LOO = 100  # draws, for a Pareto tail to be fitted
 
 
-def loo(fit: "Fit") -> Any:
+def loo(fit: Result) -> Any:
     count = len(fit.posterior("LOO"))
-    if count < 100:
-        raise ValueError(f"LOO needs at least 100 draws, but this fit has {count}.")
-    exported = fit.to_arviz(log_likelihood=True)
+    if count < FEWEST_FOR_LOO:
+        raise ValueError(f"LOO needs at least {FEWEST_FOR_LOO} draws, but this fit has {count}.")
+    exported = as_arviz(data_tree(fit, observed=True, log_likelihood=True))
     import arviz
 
     efficiency = 1.0 if fit.diagnostics.ess is None else min(fit.diagnostics.ess / max(count, FEWEST_DRAWS), 1.0)
     return arviz.loo(exported, pointwise=True, reff=efficiency)
 
 
-def compare(fits: Mapping[str, "Fit"]) -> pd.DataFrame:
+def compare(fits: Mapping[str, Result]) -> pd.DataFrame:
     """Rank fits of the same rows by PSIS-LOO, best first.
 
     `elpd_diff` is each fit's shortfall from the best, and `diff_se` its standard error. `bad_k` counts the
     rows whose Pareto k is too high for their estimate to be trusted.
     """
-    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(hasattr(fit, "loo") for fit in fits.values()):
+    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits.values()):
         raise ValueError("compare takes a dict of two or more fits by name, such as {'a': fit_a, 'b': fit_b}.")
     _require_same_rows(fits)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")  # said below, with the fits' names
-        results = {name: fit.loo() for name, fit in fits.items()}
+        results = {name: loo(fit) for name, fit in fits.items()}
     pointwise = pd.DataFrame({name: _field(result, "elpd_i", "loo_i").values for name, result in results.items()})
     shortfall, root = pointwise.rsub(pointwise[pointwise.sum().idxmax()], axis=0), len(pointwise) ** 0.5
     table = pd.DataFrame(
@@ -63,7 +64,7 @@ def _field(result: Any, new_name: str, old_name: str) -> Any:
     return result[old_name] if isinstance(result, pd.Series) else getattr(result, new_name)
 
 
-def _require_same_rows(fits: Mapping[str, "Fit"]) -> None:
+def _require_same_rows(fits: Mapping[str, Result]) -> None:
     (first, expected), *others = [(name, fit.training_rows().counted()) for name, fit in fits.items()]
     for name, rows in others:
         if len(rows) != len(expected):
@@ -79,7 +80,7 @@ def _require_same_rows(fits: Mapping[str, "Fit"]) -> None:
             raise ValueError(f"{first!r} and {name!r} were fitted on different rows: each dropped others as missing.")
 
 
-def bayes_r2(fit: "Fit") -> pd.Series:
+def bayes_r2(fit: Result) -> pd.Series:
     predictor, rows = fit.posterior("a distribution of R²"), fit.training_rows()
     with workspace(len(rows) * len(predictor)):
         centre = rows.vectors["y"].mean()

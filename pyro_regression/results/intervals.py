@@ -9,10 +9,11 @@ from torch import Tensor
 
 from pyro_regression.data import Block, Rows
 from pyro_regression.hardware import CPU
-from pyro_regression.numerics import normal_quadrature, psd_root
+from pyro_regression.linalg.dense import psd_root
+from pyro_regression.linalg.quadrature import product_quadrature
 from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.results.mixture import Guess, Mixture
-from pyro_regression.results.prediction import Kind, Predictor, amended
+from pyro_regression.results.prediction import ROWS_AT_ONCE, Kind, Predictor, amended
 from pyro_regression.workspace import workspace
 
 NODES = 3  # of Gauss–Hermite quadrature, for the linear predictor and for each of the family's parameters
@@ -22,7 +23,6 @@ AGREEMENT = 0.15
 WIDEST_UNDER_A_LINK = 0.5  # sd of the linear predictor
 NEGLIGIBLE_DOUBT = 0.1  # an sd of the linear predictor, in sds of the noise, that widens it by half a percent
 IN_EACH_TAIL, MOST_REPEATS = 200, 1000  # simulated responses, and how many of those one draw may give
-ROWS_AT_ONCE = 128  # that are taken with all the draws
 
 
 def intervals(predictor: Predictor, rows: Rows, kind: Kind, tail: float, seed: int) -> np.ndarray:
@@ -103,10 +103,8 @@ class _Response:
 
 def _normal_approximation(predictor: Predictor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
     """A product rule: standard Normal nodes for the linear predictor, the family's parameters there, and weights."""
-    names = predictor.model.free_parameters
-    nodes, weights = normal_quadrature(NODES, CPU)
-    noise = torch.cartesian_prod(*[nodes] * (1 + len(names))).reshape(-1, 1 + len(names))
-    weights = torch.cartesian_prod(*[weights] * (1 + len(names))).reshape(noise.shape).prod(1)
+    names = predictor.model.free.names
+    noise, weights = product_quadrature((NODES,) * (1 + len(names)), CPU)
     sites = {}
     if names:
         logs = torch.stack([predictor.sites[name] for name in names]).log()

@@ -23,8 +23,10 @@ from pyro_regression.families.tails import cdf
 
 CLOSE = 1e-4  # in the score, and so in sds. One more secant step is taken from there
 LARGEST_SCORE = 8.0  # beyond this, F is 1 to double precision
+ROUNDING = 1e-15
 BOLD_STEPS = 6  # after this many, every other step halves or doubles the bracket, which ensures an end
-MOST_STEPS = 400  # enough for a quantile anywhere between 1e-30 and 1e30
+OUTWARDS = 4  # the growth of a step that has not yet passed the quantile
+MOST_STEPS = 5000  # enough to cross the range of a double, and to halve it back
 
 
 class Guess(NamedTuple):
@@ -83,9 +85,9 @@ class Mixture:
             found.slope[open_rows] = search.slope
             is_open = ~search.is_finished(is_discrete)
             if not is_open.any():
-                break
+                return found
             open_rows, search = open_rows[is_open], _Search._make(part[is_open] for part in search)
-        return found
+        raise ValueError("A response interval could not be found: the family's distribution function does not rise.")
 
 
 class _Search(NamedTuple):
@@ -109,19 +111,22 @@ class _Search(NamedTuple):
         high = torch.where(excess < 0, self.high, self.x)
         secant = (excess - self.last_excess) / (self.x - self.last_x)
         slope = torch.where((secant > 0) & secant.isfinite(), secant, self.slope)
+        is_on_a_plateau = (secant <= 0) & ~(high - low).isfinite()
+        slope = torch.where(is_on_a_plateau, slope / OUTWARDS, slope)
 
-        outwards = self.x - excess.sign() * (4 * (self.x - self.last_x).abs()).nan_to_num(1)
+        outwards = self.x - excess.sign() * (OUTWARDS * (self.x - self.last_x).abs()).nan_to_num(1)
         cautious = torch.where((high - low).isfinite(), (low + high) / 2, outwards)
         bold = self.x - excess / slope
         is_safe = (low <= bold) & (bold <= high) & ((excess.abs() < CLOSE) | (not is_cautious))
         x = torch.where(is_safe, bold, cautious)
         if is_discrete:
-            x = x.ceil().clamp(low + 1, high - 1)
+            grain = (x.abs() * ROUNDING).clamp(min=1).ceil()  # beyond 2⁵³, not every whole number is a double
+            x = x.ceil().clamp(low + grain, high - grain).clamp(min=0)
         return _Search(x, low, high, slope, self.x, excess)
 
     def is_finished(self, is_discrete: bool) -> Tensor:
         width = self.high - self.low
-        is_at_rounding = width <= 1e-15 * self.last_x.abs()
+        is_at_rounding = (width <= 2 * ROUNDING * self.last_x.abs()) | ~self.x.isfinite()
         if is_discrete:
             return is_at_rounding | (width <= 1)
         return is_at_rounding | (self.last_excess.abs() < CLOSE)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from pyro_regression.results.canvas import add_legend, axes_for, literal
 from pyro_regression.results.fit import Fit
+from pyro_regression.results.plots.canvas import add_legend, axes_for, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from pyro_regression.data import Block, Rows
 from pyro_regression.hardware import CPU
-from pyro_regression.model import Model
+from pyro_regression.model import Model, Sites
 from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.workspace import workspace
 
 Kind: TypeAlias = Literal["response", "mean", "linear"]
 
+FEW_ROWS = 64  # for which all the draws cost less than finding their moments
+ROWS_AT_ONCE = 128  # that are taken with all the draws, out of a block of moments
 NARROW = 0.03  # below this sd of the linear predictor, its first two moments give the mean response to 1e-6
 
 
@@ -36,7 +38,7 @@ class Predictor:
 
     def expected(self, rows: Rows) -> np.ndarray:
         """The mean response, averaged over the draws."""
-        if self.has_few_columns and len(rows) > 64:
+        if self.has_few_columns and len(rows) > FEW_ROWS:
             return self.over(rows, self._expected_from_moments, width=len(rows.names) + 8)
         return self.over(rows, lambda block: self.mean(block).mean(1))
 
@@ -58,8 +60,7 @@ class Predictor:
             return self.over(rows, self.of_kind(kind)).T
 
     def linear(self, block: Block) -> Tensor:
-        eta = (block.X @ self._coef).add_(self._intercept)
-        return eta if block.offset is None else eta.add_(block.offset[:, None])
+        return self.model.linear_predictor(self._linear_sites, block.X, block.offset).T
 
     def mean(self, block: Block) -> Tensor:
         return self.model.family.mean(self.linear(block), _column(block.trials))
@@ -94,18 +95,22 @@ class Predictor:
         return self.model.parameters(self.sites, _column(block.trials))
 
     @cached_property
-    def _coef(self) -> Tensor:
-        return self.sites["coef"].T.contiguous()
+    def _linear_sites(self) -> Sites:
+        """Those that the linear predictor reads, each (draw, entry), with an entry's draws side by side in memory."""
+        names = ["coef", *(parameter.name for term in self.model.layout.terms for parameter in term.parameters)]
+        return {name: torch.atleast_2d(self.sites[name].transpose(0, -1)).contiguous().T for name in names}
 
     @cached_property
-    def _intercept(self) -> Tensor:
-        return self.sites.get("intercept", self.sites["coef"].new_zeros(len(self)))
-
-    @cached_property
-    def _moments(self) -> tuple[Tensor, Tensor]:
-        """The mean of (intercept, coef) over the draws, and a square root of their covariance."""
-        draws = torch.column_stack([self._intercept, self.sites["coef"]])
-        return draws.mean(0), torch.linalg.qr(draws - draws.mean(0), mode="r").R.T / len(self) ** 0.5
+    def _moments(self) -> tuple[Sites, Sites]:
+        """The mean of those sites over the draws, and a few vectors whose outer products sum to their covariance."""
+        sites = self._linear_sites
+        draws = torch.cat(list(sites.values()), dim=1)
+        mean = draws.mean(0, keepdim=True)
+        root = torch.linalg.qr(draws - mean, mode="r").R / len(self) ** 0.5
+        widths = [site.shape[1] for site in sites.values()]
+        return dict(zip(sites, mean.split(widths, 1), strict=True)), dict(
+            zip(sites, root.split(widths, 1), strict=True)
+        )
 
     @property
     def has_few_columns(self) -> bool:
@@ -118,8 +123,8 @@ class Predictor:
             eta = self.linear(block)
             return eta.mean(1), eta.std(1, correction=0)
         mean, root = self._moments
-        eta = block.X @ mean[1:] + mean[0] + (0 if block.offset is None else block.offset)
-        return eta, (block.X @ root[1:]).add_(root[0]).norm(dim=1)
+        eta = self.model.linear_predictor(mean, block.X, block.offset)[0]
+        return eta, self.model.linear_predictor(root, block.X).T.norm(dim=1)
 
     def _expected_from_moments(self, block: Block) -> Tensor:
         """Where a fit is sure of a row, two points stand in for thousands of draws."""
@@ -130,7 +135,7 @@ class Predictor:
 
 def amended(result: Tensor, where: Tensor, block: Block, compute: Callable[[Block], Tensor]) -> Tensor:
     """`result` with some rows computed from the draws after all."""
-    for rows in where.nonzero()[:, 0].split(128) if where.any() else ():
+    for rows in where.nonzero()[:, 0].split(ROWS_AT_ONCE) if where.any() else ():
         result[rows] = compute(block.rows(rows))
     return result
 

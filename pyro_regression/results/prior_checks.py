@@ -1,15 +1,18 @@
 """What a model expects before it has seen any response."""
 
 import numpy as np
+import pyro.distributions as dist
 from torch import Tensor
 
 from pyro_regression.data import Data
 from pyro_regression.hardware import CPU
 from pyro_regression.inference import Settings
 from pyro_regression.model import Model
-from pyro_regression.numerics import moved
+from pyro_regression.model.terms import Parameter
 from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.results.prediction import Kind, Predictor
+from pyro_regression.tensors import moved
+from pyro_regression.workspace import workspace
 
 
 def prior_predictive(
@@ -26,22 +29,22 @@ def prior_predictive(
     """An array (draw, row) of what the model expects for these rows before it has seen any response."""
     if not isinstance(model, Model):
         raise TypeError("prior_predictive takes a model, from pr.make_model or as fit.model.")
-    model, rows = moved(model, CPU), model.new_rows(new, weights=weights, offset=offset, trials=trials)
+    rows = model.new_rows(new, weights=weights, offset=offset, trials=trials)
+    model = moved(model, CPU)
     seed = derived_seed(Settings(draws=draws, seed=seed).seed_or_fresh(), model.digest())
-    with Seeded(seed):
-        predictor = Predictor(model, _prior_sites(model, draws))
-    return predictor.draws(rows, kind, seed)
+    _require_proper(model)
+
+    def sample(parameter: Parameter, distribution: dist.Distribution) -> Tensor:
+        return distribution.expand((draws, len(parameter.labels) or 1)).sample()
+
+    with workspace(0), Seeded(seed):
+        sites = model.sample_latents(sample)
+    by_draw = {name: x.expand(draws, -1) if name == "coef" else x[:, 0] for name, x in sites.items()}
+    return Predictor(model, by_draw).draws(rows, kind, seed)
 
 
-def _prior_sites(model: Model, count: int) -> dict[str, Tensor]:
-    """Draws from the priors, as the model makes them."""
-    if flat := [site for site, words in model.description.items() if words == "flat"]:
+def _require_proper(model: Model) -> None:
+    flat = [term.parameters[0].name for term in model.layout.terms if term.has_flat_prior]
+    flat += [each.name for each in model.layout.hyperparameters if each.is_flat]
+    if flat:
         raise ValueError(f"The prior on {', '.join(flat)} is flat, and cannot be drawn from. Give it a proper prior.")
-    sites = {name: prior.sample((count, 1)) for name, prior in model.hyperpriors.items()}
-    sites["coef"] = (
-        model.coef_prior.distribution(sites.get("prior_scale")).expand((count, len(model.features))).sample()
-    )
-    if model.intercept_prior is not None:
-        prior = model.intercept_prior.distribution(shift=-sites["coef"] @ model.anchor)
-        sites["intercept"] = prior.expand((count,)).sample()
-    return {name: values if name == "coef" else values.reshape(count) for name, values in sites.items()}

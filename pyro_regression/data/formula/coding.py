@@ -79,7 +79,7 @@ class Coding:
             raise ValueError(
                 f"{self.label!r} has the level {listing(unseen)}, but the fit knows only {listing(levels)}."
             )
-        recoded = np.array([known[level] for level in found] + [-1], np.int16)
+        recoded = np.array([known[level] for level in found] + [-1], np.int32)
         category = pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype="object"))
         values = C(pd.Series(category), contrasts)
         parts = {self.label: category}

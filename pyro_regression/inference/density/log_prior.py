@@ -1,0 +1,154 @@
+"""The log prior over (b, θ): each term's densities, and those of the hyperparameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol, Self
+
+import torch
+from torch import Tensor
+
+from pyro_regression.inference.density.expectation import Derivatives, Grid, differentiate
+from pyro_regression.linalg.factors import JointFactor
+from pyro_regression.model import Hyperparameters, Model, Sites
+from pyro_regression.model.terms import EntryPrior, LinearPrior, LocationScale, RowPrior
+from pyro_regression.tensors import total
+
+
+class GridOver(Protocol):
+    def __call__(self, *names: str) -> Grid: ...
+
+
+class L1Terms(NamedTuple):
+    """Σⱼ weightsⱼ · |xⱼ − centresⱼ|, where x is b with shear · b added to its first entry."""
+
+    weights: Tensor
+    centres: Tensor
+    shear: Tensor  # not zero where the intercept has such a term, since that lies along a combination of b
+
+
+@dataclass(frozen=True, eq=False)
+class LogPrior:
+    model: Model
+    size: int  # of b
+    on_entries: tuple[EntryPrior, ...]
+    on_rows: tuple[RowPrior, ...]
+    residual_floor: float = 0.0  # is added to the residuals' norm, to keep the noise above zero in a perfect fit
+
+    @classmethod
+    def of(cls, model: Model, residual_floor: float) -> Self:
+        priors = model.layout.priors()
+        on_entries = tuple(prior for prior in priors if isinstance(prior, EntryPrior))
+        on_rows = tuple(prior for prior in priors if isinstance(prior, RowPrior))
+        return cls(model, model.layout.size, on_entries, on_rows, residual_floor)
+
+    @cached_property
+    def proper(self) -> list[LinearPrior[Any]]:
+        priors: list[LinearPrior[Any]] = [*self.on_rows, *self.on_entries]
+        return [prior for prior in priors if not prior.density.is_flat]
+
+    @property
+    def has_flat_part(self) -> bool:
+        return len(self.proper) < len(self.on_rows) + len(self.on_entries)
+
+    @property
+    def has_l1_terms(self) -> bool:
+        return any(prior.density.has_l1_term for prior in self.proper)
+
+    @property
+    def learned_scales(self) -> dict[str, list[EntryPrior]]:
+        """The priors that each learned scale applies to."""
+        scales: dict[str, list[EntryPrior]] = {}
+        for prior in self.on_entries:
+            if prior.density.learned is not None:
+                scales.setdefault(prior.density.learned, []).append(prior)
+        return scales
+
+    def widened(self, factor: float) -> Self:
+        """With the priors on entries `factor` times as wide."""
+        wider = [replace(prior.density, scale=prior.density.scale * factor) for prior in self.on_entries]
+        pairs = zip(self.on_entries, wider, strict=True)
+        return replace(self, on_entries=tuple(replace(prior, density=density) for prior, density in pairs))
+
+    def log_probs(self, b: Tensor, theta: Tensor, sites: Sites) -> list[Tensor]:
+        """The summands at a batch of points, with θ's log Jacobian. `theta` is (point, 1, θ)."""
+        summands = [prior.log_prob(prior.values(b), sites) for prior in self.proper]
+        if of_theta := self._of_hyperparameters(self.model.layout.hyperparameters, theta, sites, with_jacobian=True):
+            summands.append(total(of_theta)[:, 0])
+        return summands
+
+    def differentiate(
+        self, b: Tensor, factor: JointFactor | None, grid_over: GridOver
+    ) -> Iterator[tuple[LinearPrior[Any] | None, Grid, Derivatives]]:
+        """Each summand in turn, on a grid over its own hyperparameters. The prior is None for a summand without b."""
+        everything = self.model.layout.hyperparameters
+        for prior in self.proper:
+            own = everything.subset([prior.density.learned])
+            grid = grid_over(*own.names)
+            variance = None
+            if factor is not None:
+                variance = prior.variances(factor.conditional) + prior.times(grid.residual.T).square().sum(0)
+            summand = partial(_of_values, prior, own)
+            yield prior, grid, differentiate(summand, prior.values(b), variance, prior.times(grid.loading.T).T, grid)
+
+        family = self.model.free
+        for own in [family, *(everything.subset([name]) for name in everything.names[len(family) :])]:
+            if len(own):
+                grid = grid_over(*own.names)
+                summand = partial(self._hyperprior_summand, own, factor is not None)
+                yield None, grid, differentiate(summand, b[:0], b[:0], grid.loading[:0], grid)
+
+    def precisions(self, theta: Tensor) -> Tensor:
+        """One over the prior variance of each entry of b, or zero where it has no prior of its own."""
+        sites = self.model.layout.hyperparameters.constrain(theta)
+        precisions = theta.new_zeros(self.size)
+        for prior in self.on_entries:
+            precisions[prior.entries] = prior.precisions(sites)
+        return precisions
+
+    def centres(self) -> Tensor:
+        """Where the prior on each entry of b peaks, or zero where it has none of its own."""
+        centres = self.model.coefficients.unit.new_zeros(self.size)
+        for prior in self.on_entries:
+            centres[prior.entries] = prior.centre
+        return centres
+
+    def l1_terms(self, theta: Tensor) -> L1Terms:
+        sites = self.model.layout.hyperparameters.constrain(theta)
+        terms = L1Terms(theta.new_zeros(self.size), self.centres(), theta.new_zeros(self.size))
+        for prior in self.on_entries:
+            terms.weights[prior.entries] = prior.density.l1_weights(sites) * prior.unit
+        for on_row in self.on_rows:
+            if isinstance(on_row.density, LocationScale) and on_row.density.has_l1_term:
+                (row,) = on_row.row
+                terms.weights[0] = on_row.density.l1_weights(sites) * row[0]
+                terms.centres[0] = (on_row.density.loc - on_row.offset) / row[0]
+                terms.shear[1:] = row[1:] / row[0]
+        return terms
+
+    def _hyperprior_summand(
+        self, own: Hyperparameters, with_jacobian: bool, values: Tensor, variance: Tensor | None, theta: Tensor
+    ) -> Tensor:
+        summands = self._of_hyperparameters(own, theta, own.constrain(theta), with_jacobian)
+        return total(summands) if summands else theta.new_zeros(len(theta))
+
+    def _of_hyperparameters(
+        self, own: Hyperparameters, theta: Tensor, sites: Sites, with_jacobian: bool
+    ) -> list[Tensor]:
+        """A MAP is the mode in the user's units, and so has no Jacobian."""
+        summands = own.log_priors(sites)
+        if with_jacobian:
+            summands += own.log_jacobians(theta, sites)
+        if self.residual_floor and set(self.model.free.names) <= set(own.names):
+            summands.append(torch.as_tensor(-(self.residual_floor**2) / 2 * self.model.information(sites)))
+        return summands
+
+
+def _of_values(
+    prior: LinearPrior[Any], own: Hyperparameters, values: Tensor, variance: Tensor | None, theta: Tensor
+) -> Tensor:
+    sites = own.constrain(theta[:, None])
+    if variance is not None:
+        return prior.density.expected_log_prob(values, variance, sites).sum(-1)
+    # At a point an L1 term counts in the value but not in the derivatives: the step treats it exactly.
+    return prior.log_prob(values.detach() if prior.density.has_l1_term else values, sites)

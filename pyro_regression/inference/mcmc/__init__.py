@@ -1,0 +1,1 @@
+"""The correction: Hamiltonian Monte Carlo in coordinates that the guide has whitened."""

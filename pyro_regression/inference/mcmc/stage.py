@@ -1,0 +1,111 @@
+"""One stage of the transport: the entries of b under one learned scale, or those under fixed priors.
+
+The stage has coordinates c, and adds c · directions to the priors' centre. They are chosen so that at the guide's θ,
+given the earlier stages and with the later ones integrated out, c has unit precision, and that precision splits as
+
+    1 = data_shareᵢ + prior_shareᵢ + fixed_shareᵢ      (what the rows say, its own prior, and the intercept's prior).
+
+At another θ the rows hold `information` times as much, and its prior is `width` times as wide. Each share is
+rescaled, and so is each part of the log density's gradient at the guide's mean. One Newton step then gives the mean:
+
+    precisionᵢ = information · data_shareᵢ + prior_shareᵢ / width² + fixed_shareᵢ
+    gradientᵢ  = information · (data_gradientᵢ + given · responseᵢ) + prior_gradientᵢ / width² + fixed_gradientᵢ
+    cᵢ         = meanᵢ + gradientᵢ / precisionᵢ + noiseᵢ / √precisionᵢ
+
+`given` is the change in θ and the earlier stages' c. Where the prior dominates, c ∝ width: the non-centred form. Where
+the rows do, c is free of it: the centred form (Papaspiliopoulos, Roberts and Sköld 2007).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyro_regression.inference.mcmc.subspace import RowSpace
+
+
+class Parts(NamedTuple):
+    """A vector over c, by where it comes from."""
+
+    data: Tensor
+    prior: Tensor
+    fixed: Tensor
+
+
+class NullSpace(NamedTuple):
+    """The directions of a wide group that no row sees. They have the prior's width."""
+
+    row_space: RowSpace
+    mean: Tensor  # what they add to the group's entries at the guide's mean
+
+
+@dataclass(frozen=True)
+class Stage:
+    scale: str | None  # the site of its learned scale
+    directions: Tensor  # (c, b)
+    mean: Tensor  # (c)
+    shares: Parts
+    gradients: Parts
+    response: Tensor  # (given, c)
+    blur: Tensor  # (1 + later stages, c): see `information_at`
+    null_spaces: tuple[NullSpace, ...]
+    # Where the rows fix only the direction of b, as with separable classes, all of c grows with the scale.
+    # It is multiplied by width ** stretch, and the prior accounts for the rest of the width.
+    stretch: float = 0.0
+
+    @property
+    def sizes(self) -> list[int]:
+        """Of its noise: that of c, and for each null space an entry per coefficient."""
+        return [len(self.mean), *(len(space.mean) for space in self.null_spaces)]
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    def information_at(self, information: Tensor, later_widths: Sequence[Tensor | None]) -> Tensor:
+        """The rows' information about c, relative to that at the guide's θ.
+
+        The rows see c through their own noise and through the later stages, which are integrated out. Those
+        variances add, in the proportions `blur`.
+        """
+        if not later_widths:
+            return information
+        variance = self.blur[0] / information
+        for blur, width in zip(self.blur[1:], later_widths, strict=True):
+            variance = variance + blur if width is None else variance.addcmul(blur, width.square())
+        return variance.reciprocal()
+
+    def add_to(
+        self, b: Tensor, noise: Tensor, given: Tensor, information: Tensor, widths: Sequence[Tensor | None]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The new b, c, and the log Jacobian. `widths` are this stage's and the later ones', or None where fixed."""
+        width, *later_widths = widths
+        own_noise, *null_noises = noise.split(self.sizes, dim=1) if self.null_spaces else [noise]
+        information = self.information_at(information, later_widths)
+        tightness = None if width is None else width ** (2 * self.stretch - 2)
+
+        precision = _rescaled(self.shares, information, tightness)
+        data_gradient = torch.addmm(self.gradients.data, given, self.response)
+        gradient = _rescaled(self.gradients._replace(data=data_gradient), information, tightness)
+        c = self.mean.addcdiv(gradient, precision).addcmul(own_noise, precision.rsqrt())
+        log_jacobian = precision.log().sum(-1) / -2
+        if width is not None and self.stretch:
+            c = c * width**self.stretch
+            log_jacobian = log_jacobian + self.stretch * len(self.mean) * width.log()[:, 0]
+        b = torch.addmm(b, c, self.directions)
+
+        for (space, mean), null_noise in zip(self.null_spaces, null_noises, strict=True):
+            # The noise's part within the rows' span does not reach b. It is given a standard Normal density.
+            spare, unseen = space.split(null_noise)
+            log_jacobian = log_jacobian - spare.square().sum(1) / 2
+            b[:, space.entries] += mean + unseen if width is None else (mean + unseen) * width
+            if width is not None:
+                log_jacobian = log_jacobian + (len(mean) - spare.shape[1]) * width.log()[:, 0]
+        return b, c, log_jacobian
+
+
+def _rescaled(parts: Parts, information: Tensor, tightness: Tensor | None) -> Tensor:
+    others = parts.fixed + parts.prior if tightness is None else parts.fixed.addcmul(tightness, parts.prior)
+    return others.addcmul(information, parts.data)

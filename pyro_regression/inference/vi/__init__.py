@@ -1,0 +1,1 @@
+"""Variational inference: find the best guide, and check it."""

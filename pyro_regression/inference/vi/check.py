@@ -1,0 +1,87 @@
+"""Estimate how far a guide is from the posterior. docs/method.md derives the check."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from pyro_regression.alerts import warn
+from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.vi.start import LOG_SD_INFORMATION
+from pyro_regression.linalg.factors import JointFactor
+from pyro_regression.linalg.hessian import Hessian
+from pyro_regression.model import Model
+from pyro_regression.randomness import randn
+
+ACCEPTABLE = 0.02  # about the Monte Carlo error in an sd from 2,000 independent draws
+MUCH_NARROWER = 1.5
+
+# The check takes as many draws as fit in this many numbers, within these bounds.
+CHECK_NUMBERS, FEWEST_DRAWS, MOST_DRAWS = 2**19, 6, 256
+ENOUGH_DRAWS = 64  # with fewer, it can only find that the error is far below the limit:
+FAR_BELOW = ACCEPTABLE / 20
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What a report shows, up to units and transforms: the entries of (b, θ), and the intercept at X = 0."""
+
+    names: list[str]
+    rows: Tensor  # (combination, b and θ): what is reported beyond the entries
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        layout = model.layout
+        intercept = [] if model.intercept is None else ["the intercept"]
+        row = layout.row_at(torch.zeros_like(model.coefficients.centre))
+        names = [*intercept, *map(repr, model.features), *layout.hyperparameters.names, *intercept]
+        return cls(names, pad(row[: len(intercept)], (0, len(layout.hyperparameters))))
+
+    def at(self, points: Tensor) -> Tensor:
+        return torch.cat([points, points @ self.rows.T], dim=-1)
+
+    def variances(self, factor: JointFactor) -> Tensor:
+        return torch.cat([factor.variances(), factor.transpose_times(self.rows).square().sum(1)])
+
+
+def guide_error(log_joint: LogJoint, loc: Tensor, factor: JointFactor, generator: torch.Generator) -> float:
+    """The largest relative error to be expected in any sd of a converged full-rank guide.
+
+    With δ = log p − log q as a function of the guide's standard noise, and a the unit vector along which a parameter
+    varies, that parameter's sd is off by about ½ · E (a · ∇δ)².
+    """
+    reported = Reported.of(log_joint.model)
+    variances = reported.variances(factor)
+
+    def estimate(count: int) -> float:
+        noise = randn(count, len(loc), generator=generator).requires_grad_()
+        b, theta = (loc + factor.times(noise)).tensor_split([log_joint.size], dim=1)
+        (by_noise,) = torch.autograd.grad(log_joint.log_prob(b, theta).sum(), noise)
+        delta_gradient = by_noise + noise.detach()
+        squares = reported.at(factor.times(delta_gradient)).square().mean(0) / variances
+        return float(squares.nan_to_num(torch.inf).max()) / 2
+
+    count = min(max(CHECK_NUMBERS // (log_joint.row_count + log_joint.size), FEWEST_DRAWS), MOST_DRAWS)
+    error = estimate(count)
+    return error if count >= ENOUGH_DRAWS or error < FAR_BELOW else estimate(ENOUGH_DRAWS)
+
+
+def narrowing(log_joint: LogJoint, variances: Tensor, hessian: Hessian) -> float:
+    """By how much the worst `Reported` sd falls short of what `hessian` implies. Warns if by much."""
+    reported = Reported.of(log_joint.model)
+    expected = reported.variances(hessian.inverse)
+    for name, priors in log_joint.prior.learned_scales.items():
+        # Any Normal guide is as sure of a scale as if it knew every coefficient. The rows know only so many.
+        data_shares = 1 - hessian.diagonal * hessian.factor.variances()
+        known = sum(data_shares[prior.entries].sum() for prior in priors)
+        at = log_joint.size + log_joint.hyperparameters.names.index(name)
+        expected[at] = expected[at].clamp(min=1 / (LOG_SD_INFORMATION * (known + 1)))
+    factor, worst = (expected / variances).sqrt().max(0)
+    if factor > MUCH_NARROWER:
+        warn(
+            f"This guide's intervals are too narrow, by a factor of {factor:.1f} for {reported.names[worst]}, because "
+            "it misses how the parameters depend on each other. Use guide='auto'."
+        )
+    return float(factor)

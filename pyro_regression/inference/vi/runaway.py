@@ -1,0 +1,45 @@
+"""Modes at infinity, which show only once the steps have begun: separated classes, and perfect fits under a link."""
+
+from itertools import compress
+
+from pyro_regression.alerts import listing, warn
+from pyro_regression.inference.identifiability import PERFECT_FIT, USE_A_PRIOR
+from pyro_regression.inference.vi.ascent import Optimum
+
+COLLAPSED = 1e10  # a row's information at which its noise is all but rounding
+FLOOR = 1e-4  # on each residual of the linear predictor
+# A step runs away if it moves the linear predictor this many times further than it is long in posterior sds,
+RUNAWAY_RATIO = 1e4
+LEAST_MOVE = 1e-3  # and by at least this much.
+INVOLVED = 0.01  # the share of the step's largest entry from which a column is named
+
+
+def floor_against_collapse(mode: Optimum) -> float:
+    """The floor to put under the residuals, if the family's precision has run away. Otherwise zero."""
+    log_joint, model = mode.log_joint, mode.log_joint.model
+    if model.family.link == "identity" or log_joint.prior.residual_floor or not len(model.free):
+        return 0.0
+    if model.information(log_joint.hyperparameters.constrain(mode.estimate.loc[log_joint.size :])) < COLLAPSED:
+        return 0.0
+    warn(PERFECT_FIT.format(f"{model.free.names[0]} is as large as rounding allows"))
+    return FLOOR * log_joint.moments.count**0.5
+
+
+def runs_away(mode: Optimum) -> bool:
+    """Whether a fit is on its way to infinity: its steps move the linear predictor, but not the density."""
+    last, likelihood = mode.last, mode.log_joint.likelihood
+    move = likelihood.basis @ (last.full_step.loc - last.estimate.loc)[: mode.log_joint.size]
+    return bool(move @ likelihood.design.gram @ move > max(RUNAWAY_RATIO * last.distance, LEAST_MOVE) ** 2)
+
+
+def require_finite_maximum(mode: Optimum) -> None:
+    if not runs_away(mode):
+        return
+    features, size = mode.log_joint.model.features, mode.log_joint.size
+    step = (mode.last.full_step.loc - mode.last.estimate.loc)[:size].abs()
+    is_involved = step > INVOLVED * step.max()
+    running = listing(compress(features, is_involved[size - len(features) :].tolist()))
+    raise ValueError(
+        f"The data are separated: the fit improves without end along {running or 'the intercept'}, as when a "
+        f"column splits the classes or a level has no events. A flat prior gives no finite answer; {USE_A_PRIOR}."
+    )

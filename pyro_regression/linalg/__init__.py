@@ -1,0 +1,1 @@
+"""Linear algebra and quadrature, which know nothing of regression."""

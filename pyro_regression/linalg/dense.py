@@ -1,0 +1,100 @@
+"""Routines on dense matrices. A *root* of a matrix G is any A with AᵀA = G."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+HARMLESS_INFLATION = 1e5  # leaves ten of a double's digits
+WEAK_EIGENVALUE = 1e-3  # of a correlation matrix: above it, a direction keeps thirteen digits
+LEAST_EIGENVALUE = 1e-14  # below it, an eigenvalue is all rounding
+
+
+def eye(size: int, like: Tensor) -> Tensor:
+    return torch.eye(size, dtype=like.dtype, device=like.device)
+
+
+def with_ones(X: Tensor, centre: Tensor, *last: Tensor) -> Tensor:
+    """[1, X − centre, *last], laid out in memory as X is, since transposing would cost more than the rest."""
+    height, width = len(X), 1 + X.shape[1] + len(last)
+    matrix = X.new_empty(width, height).T if X.stride(0) < X.stride(1) else X.new_empty(height, width)
+    torch.sub(X, centre, out=matrix[:, 1 : 1 + X.shape[1]])
+    matrix[:, 0] = 1
+    for column, values in enumerate(last, 1 + X.shape[1]):
+        matrix[:, column] = values
+    return matrix
+
+
+def weighted_gram(X: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Xᵀ · diag(weights) · X.
+
+    torch has no symmetric product, so this takes the upper triangle in strips. And it sums over slabs
+    of rows, since one product with so small a result would leave cores idle.
+    """
+    height, width = X.shape
+    weighted = X if weights is None else weights[:, None] * X
+    if height < max(32 * width, 1024):  # too short for either to pay
+        return X.T @ weighted
+    slabs = math.gcd(height, 8 if height < 2**16 else 256)  # a CPU's block, or a GPU's
+    left = X.unflatten(0, (slabs, -1)).mT
+    right = weighted.unflatten(0, (slabs, -1))
+    strip = 4 * math.ceil(max(width / 4, 16) / 4)  # up to four strips, in whole SIMD registers
+    upper = X.new_zeros(width, width, dtype=torch.float64)
+    for start in range(0, width, strip):
+        products = left[:, start : start + strip] @ right[:, :, start:]
+        upper[start : start + strip, start:] = products.sum(0, dtype=upper.dtype)
+    return upper.triu() + upper.triu(1).T
+
+
+def invert_upper(triangle: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(triangle, eye(len(triangle), triangle), upper=True)
+
+
+def triangular_root(matrix: Tensor) -> Tensor:
+    """The upper triangle with a non-negative diagonal that has the same Gram matrix as `matrix`."""
+    triangle = torch.linalg.qr(matrix, mode="r").R
+    return triangle * torch.where(triangle.diagonal() < 0, -1, 1)[:, None]
+
+
+def _unit_diagonal(gram: Tensor) -> tuple[Tensor, Tensor]:
+    norms = gram.diagonal().abs().sqrt()
+    norms = torch.where(norms > 0, norms, 1)
+    return gram / norms / norms[:, None], norms
+
+
+def psd_root(gram: Tensor) -> Tensor:
+    """A matrix whose Gram matrix is `gram`, with any negative eigenvalues taken as zero."""
+    is_empty = gram.diagonal() == 0  # a flat prior leaves such a row, and need not cost the eigenvalues
+    root, failed = torch.linalg.cholesky_ex(gram + is_empty.diag(), upper=True)
+    if not failed:
+        return root.masked_fill_(is_empty[:, None], 0)
+    scaled, norms = _unit_diagonal(gram)
+    values, vectors = torch.linalg.eigh(scaled)
+    return values.clamp(min=0).sqrt()[:, None] * vectors.T * norms
+
+
+def worst_inflation(gram: Tensor) -> float:
+    """The largest variance inflation factor of the columns behind `gram`, by which it multiplies rounding errors."""
+    root, failed = torch.linalg.cholesky_ex(_unit_diagonal(gram)[0], upper=True)
+    return math.inf if failed else float(invert_upper(root).square().sum(1).max())
+
+
+class Preconditioner(NamedTuple):
+    """A change of columns under which they are nearly orthonormal."""
+
+    basis: Tensor
+    inverse: Tensor
+    weak: int  # how many of its first directions the Gram matrix has lost digits in
+
+
+def preconditioner(gram: Tensor) -> Preconditioner | None:
+    """For the columns behind `gram`. None, if it keeps ten digits as it is."""
+    if worst_inflation(gram) < HARMLESS_INFLATION:
+        return None
+    scaled, norms = _unit_diagonal(gram)
+    values, vectors = torch.linalg.eigh(scaled)
+    lengths = values.clamp(min=LEAST_EIGENVALUE).sqrt()
+    basis = vectors / lengths / norms[:, None]
+    inverse = lengths[:, None] * vectors.T * norms
+    return Preconditioner(basis, inverse, int((values < WEAK_EIGENVALUE).sum()))

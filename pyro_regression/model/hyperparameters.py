@@ -1,0 +1,80 @@
+"""θ: the few scalar sites on which the rows' distribution, or a term's prior, depends."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import ExpTransform, Transform, biject_to
+
+# Values by the name of their Pyro site. In a batch, a vector is (batch, entry) and a scalar (batch, 1), as in Pyro.
+Sites: TypeAlias = dict[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameter:
+    variable: str  # such as "sigma" or "prior_scale"
+    label: str | None  # which of several with that name it is
+    prior: dist.Distribution
+    transform: Transform  # from its entry of θ onto the prior's support
+    start: Tensor  # a rough guess of that entry
+
+    @classmethod
+    def of(cls, variable: str, prior: dist.Distribution, guess: Tensor, label: str | None = None) -> Self:
+        transform = constraining(prior)
+        start = transform.inv(guess).nan_to_num(0, 0, 0)  # the guess may lie outside the support
+        return cls(variable, label, prior, transform, start)
+
+    @property
+    def name(self) -> str:
+        """Of its Pyro site."""
+        return self.variable if self.label is None else f"{self.variable}[{self.label}]"
+
+    @property
+    def is_flat(self) -> bool:
+        return isinstance(self.prior, dist.MaskedDistribution)
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameters:
+    """In the order of their entries in θ, which is the last dimension of an argument."""
+
+    members: tuple[Hyperparameter, ...]
+
+    def __iter__(self) -> Iterator[Hyperparameter]:
+        return iter(self.members)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self]
+
+    def subset(self, names: Collection[str]) -> Self:
+        return type(self)(tuple(each for each in self if each.name in names))
+
+    def positions(self, subset: Self) -> list[int]:
+        return [at for at, each in enumerate(self) if each in subset.members]
+
+    def constrain(self, theta: Tensor) -> Sites:
+        return {each.name: each.transform(x) for each, x in zip(self, theta.unbind(-1), strict=True)}
+
+    def unconstrain(self, sites: Sites) -> list[Tensor]:
+        return [each.transform.inv(sites[each.name]) for each in self]
+
+    def log_priors(self, sites: Sites) -> list[Tensor]:
+        return [each.prior.log_prob(sites[each.name]) for each in self if not each.is_flat]
+
+    def log_jacobians(self, theta: Tensor, sites: Sites) -> list[Tensor]:
+        """Each log |d site / d θ|, where `sites` are the values at `theta`."""
+        pairs = zip(self, theta.unbind(-1), strict=True)
+        return [each.transform.log_abs_det_jacobian(x, sites[each.name]) for each, x in pairs]
+
+
+def constraining(prior: torch.distributions.Distribution) -> Transform:
+    """From the real line onto the prior's support."""
+    is_positive = getattr(prior.support, "lower_bound", None) == 0 and not hasattr(prior.support, "upper_bound")
+    return ExpTransform() if is_positive else biject_to(prior.support)

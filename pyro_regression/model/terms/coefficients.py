@@ -1,0 +1,97 @@
+"""X · coef."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyro_regression.model.hyperparameters import Hyperparameter, Sites
+from pyro_regression.model.terms.base import Parameter, RowAt, Sampler, Term
+from pyro_regression.model.terms.densities import LocationScale
+from pyro_regression.model.terms.linear_priors import EntryPrior, LinearPrior, as_index
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnGroup:
+    """The columns whose priors are of one kind, and share their learned scale or have none."""
+
+    columns: Tensor
+    density: LocationScale
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Coefficients(Term):
+    """The site `coef`, under the plate `feature`. An entry 1 of b gives its column an effect of about one sd of y."""
+
+    features: tuple[str, ...]
+    groups: tuple[ColumnGroup, ...]
+    hyperparameters: tuple[Hyperparameter, ...]  # the learned scales
+    centre: Tensor  # what each column is centred at in b: its mean beside an `Intercept`, and otherwise zero
+    unit: Tensor
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return (Parameter("coef", "feature", self.features),) if self.features else ()
+
+    @property
+    def is_flat(self) -> Tensor:
+        """Per column."""
+        return self._mask([group for group in self.groups if group.density.is_flat])
+
+    @property
+    def has_flat_prior(self) -> bool:
+        return any(group.density.is_flat for group in self.groups)
+
+    def sample(self, sites: Sites, sampler: Sampler) -> Sites:
+        if not self.features:  # a plate cannot be empty
+            return {"coef": self.unit}
+        return {"coef": sampler(self.parameters[0], self.distribution(sites))}
+
+    def distribution(self, sites: Sites) -> dist.Distribution:
+        """Each column's density, side by side."""
+        if len(self.groups) == 1:
+            return self.groups[0].density.distribution(sites)
+        loc = self._side_by_side([group.density.loc for group in self.groups])
+        scale = self._side_by_side([group.density.scales(sites) for group in self.groups])
+        first, *others = dict.fromkeys(group.density.kind for group in self.groups)
+        mixed = first.distribution(loc, scale)
+        for kind in others:
+            mask = self._mask([group for group in self.groups if group.density.kind is kind])
+            mixed = dist.MaskedMixture(mask, mixed, kind.distribution(loc, scale))
+        return mixed
+
+    @staticmethod
+    def effect(sites: Sites, X: Any) -> Tensor:
+        coef = sites["coef"]
+        by_row = X @ torch.atleast_2d(coef).flatten(0, -2).T  # in memory, a row's values lie side by side
+        return by_row.T.reshape(*coef.shape[:-1], len(X))
+
+    def values(self, b: Tensor, sites: Sites) -> Sites:
+        return {"coef": b * self.unit}
+
+    def entries(self, sites: Sites) -> list[Tensor]:
+        return [sites["coef"] / self.unit]
+
+    def columns(self, rows: Tensor, centre: Tensor) -> Tensor:
+        return (rows[:, 1:] + rows[:, :1] * (centre - self.centre)) * self.unit
+
+    def priors(self, start: int, row_at: RowAt) -> list[LinearPrior[Any]]:
+        return [
+            EntryPrior(group.density, as_index(start + group.columns), self.unit[group.columns])
+            for group in self.groups
+        ]
+
+    def _side_by_side(self, parts: list[Tensor]) -> Tensor:
+        """The groups' values (…, column) in the order of the features."""
+        batch = reduce(torch.broadcast_shapes, [part.shape[:-1] for part in parts])
+        order = torch.cat([group.columns for group in self.groups]).argsort()
+        return torch.cat([part.expand(*batch, -1) for part in parts], dim=-1)[..., order]
+
+    def _mask(self, groups: list[ColumnGroup]) -> Tensor:
+        mask = torch.zeros_like(self.unit, dtype=torch.bool)
+        for group in groups:
+            mask[group.columns] = True
+        return mask

@@ -1,0 +1,66 @@
+"""The density of a term's values, with every default filled in. The model and the runner both call these."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import pyro.distributions as dist
+from torch import Tensor
+
+from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_expectation
+from pyro_regression.model.hyperparameters import Sites
+from pyro_regression.priors import Flat, Prior
+
+
+@dataclass(frozen=True, eq=False)
+class LocationScale:
+    """Independent values of one kind. A learned scale multiplies `scale`."""
+
+    kind: type[Prior]
+    loc: Tensor
+    scale: Tensor
+    learned: str | None = None  # the site of that scale
+
+    @property
+    def is_flat(self) -> bool:
+        return self.kind is Flat
+
+    @property
+    def has_l1_term(self) -> bool:
+        return self.kind.l1_weight > 0
+
+    def scales(self, sites: Sites) -> Tensor:
+        return self.scale if self.learned is None else self.scale * sites[self.learned]
+
+    def distribution(self, sites: Sites, shift: Tensor | None = None) -> dist.Distribution:
+        return self.kind.distribution(self.loc if shift is None else self.loc + shift, self.scales(sites))
+
+    def expected_log_prob(self, mean: Tensor, variance: Tensor, sites: Sites) -> Tensor:
+        """Each value's mean log density under Normal(mean, variance)."""
+        return self.kind.expected_log_prob(self.loc, self.scales(sites), mean, variance)
+
+    def precisions(self, sites: Sites) -> Tensor:
+        """One over each value's variance, which is zero where the prior is flat."""
+        return self.kind.precision / self.scales(sites).square()
+
+    def l1_weights(self, sites: Sites) -> Tensor:
+        return self.kind.l1_weight / self.scales(sites)
+
+
+@dataclass(frozen=True, eq=False)
+class AnyDistribution:
+    """A user's smooth distribution of one number."""
+
+    prior: dist.Distribution
+
+    learned = None
+    is_flat = False
+    has_l1_term = False
+
+    def distribution(self, sites: Sites, shift: Tensor | None = None) -> dist.Distribution:
+        return self.prior  # it applies to the value as reported, so any shift is zero
+
+    def expected_log_prob(self, mean: Tensor, variance: Tensor, sites: Sites) -> Tensor:
+        return normal_expectation(self.prior.log_prob, mean, variance, HIGHEST_ORDER)
+
+
+Density: TypeAlias = LocationScale | AnyDistribution

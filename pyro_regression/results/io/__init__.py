@@ -1,0 +1,1 @@
+"""A fit in other forms: the groups of ArviZ, and saved files."""

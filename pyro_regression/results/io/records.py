@@ -1,0 +1,92 @@
+"""The rest of a fit as plain records: its guide, diagnostics and rows.
+
+The keys here are the saved format, and owe nothing to the names of attributes. Changing one needs a migration.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import torch
+
+from pyro_regression.data import Rows
+from pyro_regression.data.tables import Table, is_numeric
+from pyro_regression.guides import GUIDES, Guide
+from pyro_regression.hardware import CPU
+from pyro_regression.inference import Diagnostics
+from pyro_regression.model import Model
+from pyro_regression.results.io.migrations import Record
+from pyro_regression.results.result import Sample
+
+# Each key in a file, and what the code calls it.
+_GUIDE_STATE = {key: key for key in ("loc", "log_sd", "log_scale", "triangle", "span", "hyper_columns")}
+_DIAGNOSTICS = {
+    key: key
+    for key in (
+        *("guide", "method", "converged", "steps", "device"),
+        *("guide_error", "narrowing", "r_hat", "ess", "divergences", "passes"),
+    )
+}
+
+
+def guide_record(guide: object) -> Record | None:
+    """A guide that the user brought is code, and is left out."""
+    if not isinstance(guide, Guide):
+        return None
+    keys = {name: key for key, name in _GUIDE_STATE.items()}
+    return {"kind": guide.name, "state": {keys[name]: value for name, value in guide.state.items()}}
+
+
+def guide_from(record: Record | None, model: Model) -> Guide | None:
+    if record is None:
+        return None
+    guide = GUIDES[record["kind"]](model)
+    state = {_GUIDE_STATE[key]: torch.from_numpy(value).to(model.dtype) for key, value in record["state"].items()}
+    guide.state = torch.nn.ParameterDict(state)
+    return guide
+
+
+def diagnostics_record(diagnostics: Diagnostics) -> Record:
+    return {key: getattr(diagnostics, name) for key, name in _DIAGNOSTICS.items()}
+
+
+def diagnostics_from(record: Record) -> Diagnostics:
+    return Diagnostics(**{name: record[key] for key, name in _DIAGNOSTICS.items()})
+
+
+def sample_record(sample: Sample) -> Record:
+    return {"size": sample.size, "dropped": sample.dropped, "labels": sample.labels}
+
+
+def sample_from(record: Record) -> Sample:
+    return Sample(record["size"], record["dropped"], record["labels"] and tuple(record["labels"]))
+
+
+def rows_record(rows: Rows) -> Record:
+    frame = rows.table.frame
+    return {
+        "X": rows.block(CPU).X,
+        "vectors": rows.vectors,
+        "origins": rows.origins,
+        "terms": rows.table.terms,
+        "frame": None if frame is None else {name: _column_record(column) for name, column in frame.items()},
+    }
+
+
+def rows_from(record: Record, model: Model, sample: Sample) -> Rows:
+    table = Table(record["X"], model.features, model.named, terms=record["terms"], origins=record["origins"])
+    if record["frame"] is not None:
+        table = replace(table, frame=pd.DataFrame({name: _column_from(each) for name, each in record["frame"].items()}))
+    vectors = {name: torch.from_numpy(values) for name, values in record["vectors"].items()}
+    return Rows(table, vectors, sample.labels, dropped=sample.dropped)
+
+
+def _column_record(column: pd.Series) -> Record:
+    if is_numeric(column):
+        return {"values": column.to_numpy()}
+    coded = pd.Categorical(column).remove_unused_categories()
+    return {"codes": coded.codes, "levels": coded.categories.tolist()}
+
+
+def _column_from(record: Record) -> Any:
+    return record["values"] if "values" in record else pd.Categorical.from_codes(record["codes"], record["levels"])

@@ -1,0 +1,95 @@
+"""The data against what the fit expects of them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyro_regression.data import Rows
+from pyro_regression.results.plots.canvas import add_legend, axes_for, dots, literal, shown
+from pyro_regression.results.prediction import Predictor
+from pyro_regression.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_ppc(
+    fit: Result, statistic: Callable[[np.ndarray], float] | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """The response's distribution, or a `statistic` of it, in the data and in replicates from the posterior."""
+    posterior, rows = fit.posterior("replicates"), _repeated(fit.training_rows().counted())
+    count = min(len(posterior), 1000, max(20_000_000 // len(rows), 20))
+    chosen = np.linspace(0, len(posterior) - 1, count).astype(int)
+    few = Predictor(posterior.model, {name: values[chosen] for name, values in posterior.sites.items()})
+    y, replicates, ax = rows.vectors["y"].numpy().copy(), few.draws(rows, "response", fit.seed), axes_for(ax)
+
+    if statistic is None:
+        _compare_distributions(ax, y, replicates)
+        ax.set(xlabel=literal(fit.model.response), ylabel="share of rows")
+    else:
+        observed, values = float(statistic(y)), np.array([statistic(replicate) for replicate in replicates], float)
+        ax.hist(values, list(_edges(values, 30)), alpha=0.5, label="replicates")
+        ax.axvline(
+            observed, ymax=0.82, color="k", label=f"data (replicates at or above: {np.mean(values >= observed):.0%})"
+        )
+        name = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic").replace("_", " ")
+        ax.set(xlabel=literal(f"{fit.model.response}: {name}"), ylabel="replicates")
+    add_legend(ax)
+    return ax
+
+
+def _repeated(rows: Rows) -> Rows:
+    """Each row as often as its weight says or, where that is not whole or is too many, in proportion to it."""
+    if "weights" not in rows.vectors:
+        return rows
+    ends = rows.vectors["weights"].numpy().cumsum()
+    count = max(min(round(ends[-1]), 200_000), len(rows))
+    return rows.take(np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))
+
+
+def _compare_distributions(ax: "Axes", y: np.ndarray, replicates: np.ndarray) -> None:
+    """Histograms over the range that holds all but the outliers of either."""
+    low, high = np.quantile(replicates[:, :: max(len(y) // 2000, 1)], [0.005, 0.995], method="nearest")
+    inner = np.quantile(y, [0.005, 0.995], method="nearest")
+    within = np.r_[y, replicates[0]].clip(min(low, inner[0]), max(high, inner[1]))
+    edges = _edges(np.r_[within, low, high], int(np.clip(len(y) ** 0.5, 8, 40)))
+    shares = np.array([np.histogram(values, edges)[0] for values in (y, *replicates)]) / len(y)
+    lower, upper = np.quantile(shares[1:], [0.05, 0.95], axis=0)
+    ax.stairs(upper, edges, baseline=lower, fill=True, alpha=0.4, label="replicates, 90% interval")
+    ax.stairs(shares[0], edges, color="k", linewidth=1.3, label="data")
+    ax.locator_params(axis="x", integer=bool((y % 1 == 0).all()))
+
+
+def _edges(values: np.ndarray, most: int) -> np.ndarray:
+    """Of bins that each hold as many points of the grid, if the values lie on one, as counts and shares do."""
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) < 2:
+        return np.histogram_bin_edges(distinct, 1)
+    gap, reach = np.diff(distinct).min(), distinct[-1] - distinct[0]
+    width = gap * np.ceil((reach + gap) / gap / most)
+    return distinct[0] - gap / 2 + width * np.arange(np.ceil((reach + gap) / width - 1e-9) + 1)
+
+
+def plot_residuals(fit: Result, *, ax: "Axes | None" = None) -> "Axes":
+    """y less its fitted mean, against that mean, with averages in bins. Those should stay near zero."""
+    rows, ax = fit.training_rows().counted(), axes_for(ax)
+    few = shown(rows)
+    fitted = fit.expected(few)
+    ax.axhline(0, color="0.6", linewidth=1)
+    ax.scatter(fitted, few.vectors["y"].numpy() - fitted, color="0.45", **dots(len(few)))
+
+    fitted, bins = fitted if len(few) == len(rows) else fit.expected(rows), int(np.clip(len(rows) // 30, 1, 15))
+    residuals = rows.vectors["y"].numpy() - fitted
+    weights = rows.vectors["weights"].numpy() if "weights" in rows.vectors else np.ones(len(rows))
+    groups = np.searchsorted(np.quantile(fitted, np.arange(1, bins) / bins), fitted)
+    averages = []
+    for group in (groups == each for each in np.unique(groups)):
+        shares = weights[group] / weights[group].sum()
+        mean = shares @ residuals[group]
+        averages.append([shares @ fitted[group], mean, 2 * np.linalg.norm(shares * (residuals[group] - mean))])
+    x, y, error = np.transpose(averages)
+    ax.errorbar(x, y, error, fmt="o", markersize=4, label="bin average ± 2 standard errors")
+    ax.set(xlabel=literal(f"fitted {fit.model.response}"), ylabel="residual")
+    add_legend(ax)
+    return ax

@@ -1,0 +1,135 @@
+"""The response against one predictor, with the others held at typical values."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pyro_regression.alerts import listing
+from pyro_regression.data import Rows
+from pyro_regression.data.tables import is_numeric
+from pyro_regression.families.links import LINKS
+from pyro_regression.hardware import CPU
+from pyro_regression.results.intervals import intervals
+from pyro_regression.results.plots.canvas import add_legend, axes_for, dots, literal, shown
+from pyro_regression.results.prediction import tail_of
+from pyro_regression.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_CURVES = 10
+
+
+def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *, ax: "Axes | None" = None) -> "Axes":
+    """The mean response against the variable `x`, with the data and bands for the mean and for a new response.
+
+    There is a curve for each value of `by`. The other variables, and any offset, are at their medians or most
+    common levels. Successes are shown as shares of their trials.
+    """
+    rows = shown(fit.training_rows())
+    data, discrete = _variables(fit, rows)
+    if unknown := [name for name in (x, by) if name is not None and name not in data]:
+        raise ValueError(f"The model has no variable {listing(unknown)}; choose from {listing(data, 50)}.")
+    curves = [None] if by is None else _levels(data[by])
+    if len(curves) > MOST_CURVES:
+        raise ValueError(f"by={by!r} has {len(curves):,} values, but at most {MOST_CURVES} curves can be told apart.")
+
+    values = _levels(data[x]) if x in discrete else np.linspace(data[x].min(), data[x].max(), 100)
+    typical = {name: column.mode()[0] if name in discrete else column.median() for name, column in data.items()}
+    y, per_row = _comparable_response(fit, rows)
+    ax, noise = axes_for(ax), np.random.default_rng(0).uniform(-0.25, 0.25, len(y)) / len(curves)
+    for number, level in enumerate(curves):
+        grid = pd.DataFrame(typical | ({} if by is None else {by: level}) | {x: values})
+        grid = grid.astype({name: "category" for name in discrete if not is_numeric(data[name])})
+        members = np.full(len(y), True) if by is None else (data[by] == level).to_numpy()
+        where, positions = np.asarray(values), data[x].to_numpy()
+        if x in discrete:
+            where = np.arange(len(values)) + 0.7 * (number - (len(curves) - 1) / 2) / len(curves)
+            positions = where[pd.Index(values).get_indexer(pd.Index(data[x]))] + noise
+        colour = f"C{number}"
+        ax.scatter(positions[members], y[members], color="0.45" if by is None else colour, **dots(len(y)))
+        _draw(ax, fit, grid, per_row, where, prob, x in discrete, colour, None if by is None else _named(level))
+
+    if x in discrete:
+        ax.set_xticks(range(len(values)), list(map(_named, values)))
+    elif (data[x] % 1 == 0).all():
+        ax.locator_params(axis="x", integer=True)
+    held = " (other variables at typical values)" * (len(data) > 1 + (by is not None))
+    ax.set(xlabel=literal(x) + held, ylabel=literal(_response_label(fit, per_row)))
+    add_legend(ax, None if by is None else literal(by) + f" (bands: {prob:.0%} for the mean)" * (not fit.is_point))
+    return ax
+
+
+def _variables(fit: Result, rows: Rows) -> tuple[dict[str, pd.Series], set[str]]:
+    """The predictors as the user knows them, and those that cannot take values in between."""
+    formula, discrete = fit.model.formula, set()
+    if formula is None or rows.table.frame is None:
+        frame = pd.DataFrame(rows.block(CPU).X.numpy(), columns=list(fit.model.features))
+    else:
+        read = {column: coding for coding in formula.codings.values() for column in coding.expression.columns}
+        frame = rows.table.frame[list(read)].iloc[slice(None) if rows.positions is None else rows.positions]
+        discrete = {
+            name
+            for coding in formula.codings.values()
+            for name in coding.expression.columns
+            if coding.levels and frame[name].nunique() <= len(coding.levels)
+        }
+    data = {str(name): column for name, column in frame.items()}
+    return data, discrete | {name for name, column in data.items() if not is_numeric(column) or column.nunique() <= 2}
+
+
+def _response_label(fit: Result, per_row: dict[str, float]) -> str:
+    if fit.sample.labels:
+        return f"P({fit.model.response} = {fit.sample.labels[1]})"
+    return fit.model.response + " / trials" * ("trials" in per_row) + " at the median offset" * ("offset" in per_row)
+
+
+def _levels(column: pd.Series) -> list[Any]:
+    return pd.Categorical(column).remove_unused_categories().categories.tolist()
+
+
+def _named(level: Any) -> str:
+    return literal(f"{level:g}" if isinstance(level, float) else level)
+
+
+def _comparable_response(fit: Result, rows: Rows) -> tuple[np.ndarray, dict[str, float]]:
+    """y as it would be at the median offset, where the link allows that; and the curves' offset and trials."""
+    y, per_row, link = rows.vectors["y"], {}, fit.model.family.link
+    if (offset := rows.vectors.get("offset")) is not None:
+        per_row["offset"] = float(offset.median())
+        if link in ("identity", "log"):
+            y = LINKS[link].inverse(LINKS[link].function(y) + per_row["offset"] - offset)
+    if (trials := rows.vectors.get("trials")) is not None:
+        y, per_row["trials"] = y / trials, 1
+    return y.numpy(), per_row
+
+
+def _draw(
+    ax: "Axes",
+    fit: Result,
+    grid: pd.DataFrame,
+    per_row: dict[str, Any],
+    where: np.ndarray,
+    prob: float,
+    discrete: bool,
+    colour: str,
+    name: str | None,
+) -> None:
+    rows = fit.model.new_rows(grid, **per_row)
+    mean = fit.expected(rows)
+    ax.plot(where, mean, "o" if discrete else "-", color=colour, label="mean" if name is None else name, zorder=3)
+    if fit.is_point:
+        return
+    # A band for one new response says nothing if that is 0 or 1, and several of them would hide each other.
+    is_single = "trials" in per_row or fit.model.family.takes_labels
+    bands = [("mean", "the mean", 0.35, 4.0)] + [("response", "a new row", 0.13, 1.2)] * (
+        name is None and not is_single
+    )
+    for kind, subject, alpha, width in bands:
+        lower, upper = intervals(fit.posterior("bands"), rows, kind, tail_of(prob), fit.seed).T  # type: ignore[arg-type]
+        label = f"{prob:.0%} interval of {subject}" if name is None else ""
+        if discrete:
+            ax.vlines(where, lower, upper, color=colour, linewidth=width, label=label)
+        else:
+            ax.fill_between(where, lower, upper, color=colour, alpha=alpha, linewidth=0, label=label)

@@ -1,0 +1,101 @@
+"""What a run leaves behind. The rest of `results/` works on this, and `Fit` gathers that work into methods."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pyro_regression.data import Rows
+from pyro_regression.hardware import CPU
+from pyro_regression.inference import Diagnostics
+from pyro_regression.model import Model
+from pyro_regression.results.prediction import Predictor
+from pyro_regression.tensors import moved
+
+
+class Sample(NamedTuple):
+    """What the report says of the training rows."""
+
+    size: int
+    dropped: int
+    labels: tuple[str, ...] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    model: Model
+    guide: Callable[..., Any] | None
+    losses: np.ndarray
+    diagnostics: Diagnostics
+    sites: dict[str, np.ndarray]  # (chain, draw, …)
+    estimates: dict[str, np.ndarray]
+    sample: Sample
+    seed: int  # of the predictive draws
+    rows: Rows | None
+
+    @property
+    def coef(self) -> pd.Series:
+        """The coefficients' posterior means, or their MAP."""
+        return pd.Series(self.estimates["coef"], pd.Index(self.model.features, name="feature"), name="coef", copy=True)
+
+    @property
+    def intercept(self) -> float:
+        """The intercept's posterior mean or MAP, or 0 for a model without one."""
+        return float(self.estimates.get("intercept", 0))
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A row per draw and a column per parameter."""
+        return self.by_parameter(self._flat_sites()).rename_axis("draw")
+
+    @property
+    def is_point(self) -> bool:
+        return self.diagnostics.method == "point"
+
+    def by_parameter(self, sites: dict[str, np.ndarray]) -> pd.DataFrame:
+        """`sites`, each (draw, …), with a column per scalar."""
+        parameters = self.model.layout.parameters
+        scalars = {parameter.name for parameter in parameters if parameter.plate is None}
+        columns = []
+        for parameter in parameters:
+            # A feature that is called "sigma" must not be mistaken for the parameter.
+            labels = [f"{parameter.name}[{label}]" if label in scalars else label for label in parameter.labels]
+            columns += labels or [parameter.name]
+        values = np.column_stack([sites[parameter.name] for parameter in parameters])
+        return pd.DataFrame(values, columns=columns, copy=False)
+
+    def training_rows(self) -> Rows:
+        if self.rows is None:
+            raise ValueError(
+                "This needs the training rows. They are not kept for a streamed or distributed fit, "
+                "nor saved unless include_data=True."
+            )
+        self.rows.require_unchanged()
+        return self.rows
+
+    def posterior(self, purpose: str) -> Predictor:
+        if self.is_point:
+            raise ValueError(
+                f"A Delta fit is one point, with no uncertainty to give {purpose}. "
+                "Fit with guide='auto', 'multivariate_normal' or 'normal'."
+            )
+        return self._predictor
+
+    def expected(self, rows: Rows) -> np.ndarray:
+        if self.model.family.link != "identity":
+            return self._predictor.expected(rows)
+        # The mean of a linear function needs no draws.
+        return Predictor.of(self._predictor.model, {name: x[None] for name, x in self.estimates.items()}).expected(rows)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor.of(moved(self.model, CPU), self._flat_sites())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    def _flat_sites(self) -> dict[str, np.ndarray]:
+        return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in self.sites.items()}
