@@ -76,6 +76,7 @@ def compare(commit, names, seeds):
             for name in names:
                 times = [[seconds(worker, name, seed) for worker in (old, new)] for seed in range(seeds + 1)]
                 medians[name] = np.median(times[1:], axis=0)  # the first call pays for imports
+                print(name, medians[name].round(4), file=sys.stderr, flush=True)
     table = pd.DataFrame(medians, [f"{commit} s", "now s"]).T
     return table.assign(ratio=table.iloc[:, 1] / table.iloc[:, 0])
 

@@ -1,7 +1,7 @@
 """The steps that every public call shares: read the data, place them, and run."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
@@ -19,10 +19,11 @@ from pyro_regression.families import Family
 from pyro_regression.guides import make_guide
 from pyro_regression.hardware import choose_device, row_dtype
 from pyro_regression.inference import Settings, train
+from pyro_regression.inference.mcmc.correction import CHAINS
 from pyro_regression.model import Model, Specification, build_model
 from pyro_regression.randomness import derived_seed
 from pyro_regression.results import Fit, Sample
-from pyro_regression.workspace import THREADED_NUMBERS, workspace
+from pyro_regression.workspace import THREADED_NUMBERS, reserved_heap, workspace
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
@@ -105,8 +106,10 @@ def shared(own: Source | None, distributed: bool, settings: Settings, *options: 
     return own, settings
 
 
-def working_on(rows: Source) -> AbstractContextManager[None]:
-    return workspace(len(rows) * len(rows.names))
+@contextmanager
+def working_on(rows: Source) -> Iterator[None]:
+    with workspace(len(rows) * len(rows.names)), reserved_heap(len(rows) * max(len(rows.names), CHAINS)):
+        yield
 
 
 def place(rows: SomeSource, device: str | torch.device) -> tuple[SomeSource, torch.device]:

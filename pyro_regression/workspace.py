@@ -1,16 +1,20 @@
-"""The settings of torch that our work needs. They are borrowed for its length, and then given back."""
+"""What our work needs of the whole process. It is borrowed for its length, and then given back."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch.distributions import Distribution
 
 # The entries from which a second CPU thread gains more than it risks: small operations run 10 to 50 times
 # slower on several threads as soon as another process takes a core.
 THREADED_NUMBERS = 200_000
+
+RESERVED_BYTES = 2**25  # enough for the temporaries of one block of rows
+CHUNK_BYTES = 120_000  # under the 128 KiB from which glibc may take a request outside its heap
 
 
 class _ThisThread(threading.local):
@@ -76,6 +80,19 @@ def workspace(numbers: int) -> Iterator[None]:
                 yield
         finally:
             _use_threads(enclosing_threads)
+
+
+@contextmanager
+def reserved_heap(numbers: int) -> Iterator[None]:
+    """For many passes that each make and free temporaries of about this many `numbers`.
+
+    glibc returns the free top of its heap to the kernel, and faulting those pages in again can take half of a pass.
+    So grow the heap and hold only its last chunk. What lies below is then reused, until that chunk is freed too.
+    """
+    count = RESERVED_BYTES // CHUNK_BYTES if numbers >= THREADED_NUMBERS else 0
+    chunks = [np.empty(CHUNK_BYTES, np.uint8) for _ in range(count)]
+    chunks = sorted(chunks, key=lambda chunk: chunk.ctypes.data)[-1:]
+    yield
 
 
 def _use_threads(count: int) -> None:
