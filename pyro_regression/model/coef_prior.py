@@ -15,10 +15,11 @@ from pyro_regression.model.prior_dict import Assignment, assignments, per_column
 from pyro_regression.model.scales import DEFAULT_WIDTH, DataScales
 from pyro_regression.model.specification import PriorSpec
 from pyro_regression.model.terms import Coefficients, ColumnGroup, LocationScale
-from pyro_regression.priors import Flat
+from pyro_regression.priors import Flat, HalfStudentT
 from pyro_regression.tensors import moved
 
 SCALE_DF = 4.0  # of a learned scale's half-Student-t prior: tails that give way to data, and a finite variance
+MOST_NAMED = 3  # terms in the label of a scale that they share
 
 
 def coefficients_term(
@@ -101,9 +102,13 @@ def _learned_scale(members: Sequence[Assignment], scales: DataScales, is_alone: 
     else:
         effects = effects / _spreads(scales)[columns]
         width = DEFAULT_WIDTH * scales.y_sd / len(columns) ** 0.5  # together, what one column has under a fixed default
-        prior = dist.FoldedDistribution(dist.StudentT(width.new_tensor(SCALE_DF), 0.0, width))
-    label = None if is_alone else ", ".join(each.name or "other coef" for each in members)
-    return Hyperparameter.of("prior_scale", prior, scales.y_sd / effects.norm(), label)
+        prior = HalfStudentT(dist.StudentT(width.new_tensor(SCALE_DF), 0.0, width))
+    return Hyperparameter.of("prior_scale", prior, scales.y_sd / effects.norm(), None if is_alone else _label(members))
+
+
+def _label(members: Sequence[Assignment]) -> str:
+    names = [each.name or "other coef" for each in members]
+    return ", ".join(names) if len(names) <= MOST_NAMED else f"{names[0]} and {len(names) - 1:,} more"
 
 
 def _merged(groups: Sequence[ColumnGroup]) -> tuple[ColumnGroup, ...]:

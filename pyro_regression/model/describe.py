@@ -1,5 +1,6 @@
 """Priors in words, for the report."""
 
+from pyro.distributions import FoldedDistribution
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -7,8 +8,8 @@ from pyro_regression.priors import Prior
 
 
 def describe(prior: Distribution) -> str:
-    if type(prior).__name__ == "FoldedDistribution":
-        return f"|{describe(vars(prior)['base_dist'])}|"
+    if isinstance(prior, FoldedDistribution):
+        return f"|{describe(prior.base_dist)}|"
     arguments = [f"{name}={_numbers(getattr(prior, name))}" for name in prior.arg_constraints if hasattr(prior, name)]
     return f"{type(prior).__name__}({', '.join(arguments)})"
 

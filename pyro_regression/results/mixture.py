@@ -117,7 +117,9 @@ class _Search(NamedTuple):
         outwards = self.x - excess.sign() * (OUTWARDS * (self.x - self.last_x).abs()).nan_to_num(1)
         cautious = torch.where((high - low).isfinite(), (low + high) / 2, outwards)
         bold = self.x - excess / slope
-        is_safe = (low <= bold) & (bold <= high) & ((excess.abs() < CLOSE) | (not is_cautious))
+        is_safe = (low <= bold) & (bold <= high)
+        if is_cautious:  # unless this step is the last
+            is_safe &= (excess.abs() < CLOSE) & (not is_discrete)
         x = torch.where(is_safe, bold, cautious)
         if is_discrete:
             grain = (x.abs() * ROUNDING).clamp(min=1).ceil()  # beyond 2⁵³, not every whole number is a double

@@ -167,7 +167,7 @@ def _density_from(record: Record) -> Any:
 
 
 def _distribution_record(prior: dist.Distribution) -> Record:
-    name = type(prior).__name__
+    name = "FoldedDistribution" if isinstance(prior, dist.FoldedDistribution) else type(prior).__name__
     if name in ("MaskedDistribution", "FoldedDistribution"):
         return {"distribution": name, "of": _distribution_record(prior.base_dist)}
     if name not in _DISTRIBUTIONS:
