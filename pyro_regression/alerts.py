@@ -5,7 +5,8 @@ import os
 import sys
 import warnings
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,27 @@ class ConvergenceWarning(RegressionWarning):
     """The result may not be the optimum, or the posterior, that was asked for."""
 
 
+class AliasingWarning(RegressionWarning):
+    """Only the prior tells some coefficients apart. Predictions for rows like the training ones do not mind."""
+
+
+_silenced: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", default=())
+
+
 def warn(message: str, category: type[Warning] = RegressionWarning) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
-    warnings.warn(message, category, stacklevel=_depth() + 1)
+    if category not in _silenced.get():
+        warnings.warn(message, category, stacklevel=_depth() + 1)
+
+
+@contextlib.contextmanager
+def silenced(category: type[Warning]) -> Iterator[None]:
+    """In this thread only, which `warnings.catch_warnings` cannot do."""
+    token = _silenced.set((*_silenced.get(), category))
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
 
 
 def caller_scope() -> Mapping[str, Any]:

@@ -13,8 +13,8 @@ from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide
 from pyro_regression.hardware import CPU, choose_device, choose_dtype
-from pyro_regression.inference import Settings
-from pyro_regression.model import InterceptPrior, Model, PriorSpec, Specification, build_model
+from pyro_regression.inference import Built, Settings, default_model
+from pyro_regression.model import InterceptPrior, Model, PriorSpec, Specification
 from pyro_regression.pipeline import Inputs, Placed, fit_rows, on_every_rank, run, shared, working_on
 from pyro_regression.results import Fit
 
@@ -103,7 +103,7 @@ def make_model(
     settings.check_size(rows)
     with working_on(rows):
         device = rows.table.device
-        return build_model(spec, rows, Moments.of(rows, device), device)
+        return default_model(spec, rows, Moments.of(rows, device), device).model
 
 
 def run_svi(
@@ -163,4 +163,4 @@ def run_svi(
     model.check(rows)
     settings.check_size(rows)
     with working_on(rows):
-        return run(model, guide, Placed.of(rows, device, model.dtype), settings)
+        return run(Built(model), guide, Placed.of(rows, device, model.dtype), settings)

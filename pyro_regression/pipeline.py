@@ -18,9 +18,9 @@ from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family
 from pyro_regression.guides import make_guide
 from pyro_regression.hardware import choose_device, row_dtype
-from pyro_regression.inference import Settings, train
+from pyro_regression.inference import Built, Settings, default_model, train
 from pyro_regression.inference.mcmc.correction import CHAINS
-from pyro_regression.model import Model, Specification, build_model
+from pyro_regression.model import Specification
 from pyro_regression.randomness import derived_seed
 from pyro_regression.results import Fit, Sample
 from pyro_regression.workspace import THREADED_NUMBERS, reserved_heap, workspace
@@ -134,15 +134,16 @@ class Placed(NamedTuple):
 def fit_rows(spec: Specification, rows: Source, guide: str, settings: Settings, device: str | torch.device) -> Fit:
     with working_on(rows):
         placed = Placed.of(rows, device, spec.dtype)
-        model = build_model(spec, placed.distinct, placed.moments, rows.table.device)
-        return run(model, make_guide(model, guide), placed, settings)
+        built = default_model(spec, placed.distinct, placed.moments, rows.table.device)
+        return run(built, make_guide(built.model, guide), placed, settings)
 
 
-def run(model: Model, guide: Callable[..., Any], placed: Placed, settings: Settings) -> Fit:
+def run(built: Built, guide: Callable[..., Any], placed: Placed, settings: Settings) -> Fit:
+    model = built.model
     # With the user's seed alone, two fits would share their noise, and a difference of their draws would have none.
     work = placed.distinct.counted().digest(), model.digest(), type(guide).__name__
     seed = derived_seed(settings.seed_or_fresh(), *work)
-    outcome = train(model, guide, placed.distinct, placed.moments, replace(settings, seed=seed))
+    outcome = train(built, guide, placed.distinct, placed.moments, replace(settings, seed=seed))
     rows = placed.given
     return Fit(
         model=model,

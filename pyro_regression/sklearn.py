@@ -17,9 +17,20 @@ except ImportError as error:
     ) from error
 
 from pyro_regression import api
+from pyro_regression.alerts import AliasingWarning, silenced
 from pyro_regression.data import Data
 from pyro_regression.families import Family, as_family
 from pyro_regression.model import InterceptPrior, PriorSpec
+from pyro_regression.priors import Normal
+
+# With this many rows for each column, shrinking could gain at most half a percent of the squared error. And from this
+# many in all, learning a scale is slow.
+ROWS_PER_COLUMN, MANY_ROWS = 200, 5000
+
+
+def _predictive_prior(columns: int, rows: float) -> Normal:
+    """A learned scale, unless the rows are so many that it cannot matter."""
+    return Normal() if rows >= max(ROWS_PER_COLUMN * columns, MANY_ROWS) else Normal(scale="learn")
 
 
 @dataclass(repr=False, eq=False)
@@ -33,15 +44,18 @@ class _Estimator(BaseEstimator):
     draws: int = 4000
     device: str = "auto"
     random_state: Any = None
+    progress: bool = False
 
     def _fit(self, X: Data, y: np.ndarray, sample_weight: Data) -> Self:
         options = self.get_params(deep=False)
-        state = options.pop("random_state")
-        seed = None if state is None else int(check_random_state(state).randint(2**31))
+        seed = int(check_random_state(options.pop("random_state")).randint(2**31))
         if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
             X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
         weights = None if sample_weight is None else np.asarray(sample_weight)
-        self.fit_ = api.fit(X, y, weights=weights, seed=seed, progress=False, **options)
+        if self.prior is None:
+            options["prior"] = _predictive_prior(X.shape[1], X.shape[0] if weights is None else weights.sum())
+        with silenced(AliasingWarning):  # a pipeline's full sets of dummies, and a fold's unused ones, do no harm
+            self.fit_ = api.fit(X, y, weights=weights, seed=seed, **options)
         return self
 
     def _checked(self, X: Data) -> np.ndarray:
@@ -55,7 +69,7 @@ class _Estimator(BaseEstimator):
 
 
 class BayesianRegressor(RegressorMixin, _Estimator):
-    """Bayesian regression, with the arguments of `pr.fit`. After `fit`, the whole `pr.Fit` is `fit_`."""
+    """Bayesian regression, with the arguments of `pr.fit` but a learned scale by default. `fit_` is the `pr.Fit`."""
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         X, y = validate_data(self, X, y, y_numeric=True, accept_sparse="csr")

@@ -24,7 +24,7 @@ _TEXT_LABELS = {"string", "mixed", "mixed-integer"}
 
 def matched_table(X: Any, names: Sequence[str], named: bool) -> Table:
     """`named` is whether the `names` are the user's own."""
-    if is_polars(X) and not is_frame(X) and named and getattr(X, "name", ""):
+    if is_polars(X) and not is_frame(X) and named and getattr(X, "name", "") != "":
         X = X.to_frame()
     elif isinstance(X, pd.Series):
         X = row_or_column(X, names, named)

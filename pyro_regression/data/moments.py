@@ -1,7 +1,7 @@
 """What one pass over the rows tells about the design."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import torch
@@ -21,7 +21,8 @@ from pyro_regression.linalg.dense import (
     worst_inflation,
 )
 
-ROUNDING = 1e-13  # a spread or a singular value this small, relative to the values, is no information
+ROUNDING = 1e-13  # an sd or a singular value this small, relative to the values, is no information
+TWO_VALUED = 1e-10  # the rounding allowed in the test for two values
 SMALL = 50_000  # entries up to which a direct QR is as fast as a Gram matrix, and half a digit more exact
 
 
@@ -31,6 +32,7 @@ class Span(NamedTuple):
     rank: int
     aliased: Tensor  # per column: whether the others determine it
     inflation: Tensor  # per column: its variance inflation factor, or 1 where it is aliased
+    factor: Tensor  # (column, rank): of the pseudo-inverse of their Gram matrix
     residual: float  # the root of the least sum of squared residuals
 
 
@@ -42,13 +44,14 @@ class Moments:
     mean: Tensor
     shift: Tensor  # a typical value of each, which is zero for a sparse column
     root: Tensor  # has the Gram matrix of [1, X − mean, y − mean], and at most as many rows as columns
-    binary: Tensor  # per column of X: whether it holds only 0 and 1
-    _spans: dict[bool, Span] = field(default_factory=dict)
+    low: Tensor  # per column of X: the lesser of its values, if it has exactly two
+    gap: Tensor  # and their difference, or else zero
+    _spans: dict[bool, Span] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, rows: Source, device: torch.device, dtype: torch.dtype = torch.float64) -> Self:
         rows = rows.counted()
-        shift, binary = first_look(rows, device)
+        shift, may_have_two = first_look(rows, device)
         is_small = isinstance(rows, Rows) and not rows.is_sparse and len(rows) * len(shift) <= SMALL
         if len(rows) <= len(shift) + 1:
             root = augmented(rows.whole(device), shift)
@@ -58,11 +61,21 @@ class Moments:
             root = _tall_root(rows, shift, dtype)
         if not root.square().sum().isfinite():
             raise ValueError("The data hold numbers too large to square; rescale them.")
+        moments = cls.of_root(root, shift)
+        count = float(f"{moments.count:.12g}") if "weights" in rows.given else len(rows)
+        if not may_have_two.any():
+            return replace(moments, count=count)
+        steps = _steps(_departures(rows, shift[:-1]))
+        return replace(moments, count=count, low=shift[:-1] + steps.clamp(max=0), gap=steps.abs())
+
+    @classmethod
+    def of_root(cls, root: Tensor, shift: Tensor) -> Self:
+        """From a root of the Gram matrix of [1, X − shift, y − shift]. No column is known to have two values."""
         ones, columns = root[:, :1], root[:, 1:]
-        count = float(f"{ones.square().sum():.12g}") if "weights" in rows.given else len(rows)
-        drift = (ones * columns).sum(0) / ones.square().sum()
+        count = ones.square().sum()
+        drift = (ones * columns).sum(0) / count
         root = torch.column_stack([ones, columns - ones * drift])
-        return cls(count, shift + drift, shift, root, _binary_columns(rows, device) if binary.any() else binary)
+        return cls(float(count), shift + drift, shift, root, shift[:-1], torch.zeros_like(shift[:-1]))
 
     @property
     def device(self) -> torch.device:
@@ -85,10 +98,11 @@ class Moments:
             return self._spans[centred]
         columns = self.columns(centred)
         # Rounding in the data is relative to the values, not to their spread: rank is judged on that scale.
-        X = (columns / self.sds(centred=False))[:, :-1] / self.count**0.5
-        if not whole:
-            return _span(X[:, among], columns[:, -1])
-        return self._spans.setdefault(centred, _span(X, columns[:, -1]))
+        sizes = self.sds(centred=False)[:-1] * self.count**0.5
+        chosen = slice(None) if whole else among
+        span = _span((columns[:, :-1] / sizes)[:, chosen], columns[:, -1])
+        span = span._replace(factor=span.factor / sizes[chosen, None])
+        return self._spans.setdefault(centred, span) if whole else span
 
 
 def _target(block: Block) -> Tensor:
@@ -97,16 +111,18 @@ def _target(block: Block) -> Tensor:
 
 
 def first_look(rows: Source, device: torch.device) -> tuple[Tensor, Tensor]:
-    """From the first rows: a typical value of each column and of y, and which columns may be binary.
+    """From the first rows: a typical value of each column and of y, and which columns may have two values.
 
     A median is one of the values, so subtracting it makes a constant exactly zero and leaves a sparse column sparse.
     """
     look = None
     with rows.summing():
         if (head := next(rows.blocks(CPU, width=2**19), None)) is not None:
-            look = torch.column_stack([head.X, _target(head)]).median(0).values, _count_non_binary(head.X) == 0
-    shift, binary = rows.agreed(look)
-    return shift.to(device), binary.to(device)
+            medians = torch.column_stack([head.X, _target(head)]).median(0).values
+            departures = _departure_sums(head.X, medians[:-1])
+            look = medians, (departures[0] == 0) | (_steps(departures) != 0)
+    shift, may_have_two = rows.agreed(look)
+    return shift.to(device), may_have_two.to(device)
 
 
 def augmented(block: Block, shift: Tensor) -> Tensor:
@@ -153,17 +169,29 @@ def _tall_root(rows: Source, shift: Tensor, dtype: torch.dtype) -> Tensor:
     return triangular_root(psd_root(whitened) @ inverse) * (gram.diagonal() > 0)
 
 
-def _count_non_binary(X: Tensor | SparseRows) -> Tensor:
-    """Per column: a number that is zero only if it holds only 0 and 1."""
-    return X.count_non_binary() if isinstance(X, SparseRows) else (X * X).sub_(X).abs_().sum(0)
+def _departure_sums(X: Tensor | SparseRows, shift: Tensor) -> Tensor:
+    """Per column, for d = X − shift: the number of d that are not zero, Σ d and Σ d²."""
+    if isinstance(X, SparseRows):
+        return X.shifted(shift.cpu().numpy()).power_sums().to(shift.device)
+    departures = X - shift
+    return torch.stack([departures.sign().abs_().sum(0), departures.sum(0), departures.square_().sum(0)])
 
 
-def _binary_columns(rows: Source, device: torch.device) -> Tensor:
-    total = torch.zeros(len(rows.names), dtype=torch.float64, device=device)
-    with rows.summing(total):
-        for block in rows.blocks(device, sparse=True):
-            total += _count_non_binary(block.X).to(device)
-    return total == 0
+def _departures(rows: Source, shift: Tensor) -> Tensor:
+    sums = shift.new_zeros(3, len(shift))
+    with rows.summing(sums):
+        for block in rows.blocks(shift.device, sparse=True):
+            sums += _departure_sums(block.X, shift)
+    return sums
+
+
+def _steps(departures: Tensor) -> Tensor:
+    """Per column: its one departure from the shift, or zero if it has several or none.
+
+    By the Cauchy–Schwarz inequality, (Σ d)² = count · Σ d² only if every d that is not zero is the same.
+    """
+    count, first, second = departures
+    return torch.where(first.square() > (1 - TWO_VALUED) * count * second, first / count, 0)
 
 
 def _span(X: Tensor, y: Tensor) -> Span:
@@ -171,12 +199,15 @@ def _span(X: Tensor, y: Tensor) -> Span:
     norms = X.square().sum(0)
     if height > width:
         triangle = triangular_root(torch.column_stack([X, y]))
-        variances = invert_upper(triangle[:-1, :-1]).square().sum(1)
+        factor = invert_upper(triangle[:-1, :-1])
+        variances = factor.square().sum(1)
         if variances.sum() < ROUNDING**-2:
-            return Span(width, torch.zeros_like(norms, dtype=torch.bool), variances * norms, float(triangle[-1, -1]))
+            aliased = torch.zeros_like(norms, dtype=torch.bool)
+            return Span(width, aliased, variances * norms, factor, float(triangle[-1, -1]))
     left, values, right = torch.linalg.svd(X, full_matrices=False)
     kept = values > ROUNDING
     left, values, right = left[:, kept], values[kept], right[kept]
     aliased = right.square().sum(0) < 1 - 1e-12
-    inflation = torch.where(aliased, 1, (right / values[:, None]).square().sum(0) * norms)
-    return Span(len(values), aliased, inflation, float((y - left @ (left.T @ y)).norm()))
+    factor = right.T / values
+    inflation = torch.where(aliased, 1, factor.square().sum(1) * norms)
+    return Span(len(values), aliased, inflation, factor, float((y - left @ (left.T @ y)).norm()))

@@ -95,7 +95,7 @@ class Rows(Source):
 
     def kept(self) -> Self:
         """The rows for a result to keep: a copy of all but a large X, which `require_unchanged` watches."""
-        table = self.table
+        table = replace(self.table, products=())  # only the priors need them
         if self._is_small:
             source = table.source if self.is_sparse else table.read(slice(None), CPU).numpy()
             table = replace(table, source=source.copy())

@@ -31,10 +31,11 @@ class SparseRows:
         """The sum of each column's absolute values."""
         return torch.from_numpy(np.bincount(self.matrix.indices, np.abs(self.matrix.data), self.matrix.shape[1]))
 
-    def count_non_binary(self) -> Tensor:
-        values = self.matrix.data
-        columns = self.matrix.indices[(values != 0) & (values != 1)]
-        return torch.from_numpy(np.bincount(columns, minlength=self.matrix.shape[1]))
+    def power_sums(self) -> Tensor:
+        """Per column: the number of values that are not zero, their sum, and that of their squares."""
+        values, columns, width = self.matrix.data, self.matrix.indices, self.matrix.shape[1]
+        sums = [np.bincount(columns, powers, width) for powers in (values != 0, values, values**2)]
+        return torch.from_numpy(np.array(sums, float))
 
     def shifted(self, shift: np.ndarray) -> "SparseRows":
         """Less `shift`, which fills the columns where it is not zero."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pyro_regression.alerts import listing
 from pyro_regression.data.sparse import SparseRows
+from pyro_regression.data.structure import Product
 
 NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _MIXED = {"mixed", "mixed-integer", "integer-na", "unknown-array"}
@@ -25,6 +26,7 @@ class Table:
     named: bool  # whether the names are the user's own
     index: pd.Index | None = None  # the user's own
     terms: dict[str, list[int]] = field(default_factory=dict)  # the columns of each term of a formula
+    products: tuple[Product, ...] = ()  # what a formula's columns stand for
     frame: pd.DataFrame | None = None  # the variables that a formula made the columns from
     origins: np.ndarray | None = None  # each row's position in the user's frame
 

@@ -38,6 +38,7 @@ class Family:
     takes_trials: ClassVar[bool] = False  # whether `trials` is one of the keywords
     additive: ClassVar[bool] = False  # whether the response is `eta` plus noise that is free of it
     open_ended: ClassVar[tuple[str, ...]] = ()  # parameters whose likelihood levels off as they grow
+    log_concave: ClassVar[bool] = False  # whether the log density is concave in `eta`, so that rows make one mode
     least_squares: ClassVar[bool] = False  # whether the rows matter only through their Gram matrix
 
     def distribution(self, eta: Tensor, *args: Any, **parameters: Any) -> dist.Distribution:

@@ -15,7 +15,7 @@ class Gaussian(Family):
     """Normal errors with standard deviation `sigma`."""
 
     sigma: Parameter = None
-    additive = least_squares = True
+    additive = least_squares = log_concave = True
 
     def distribution(self, eta: Tensor, sigma: Tensor) -> dist.Distribution:
         return dist.Normal(eta, sigma)
@@ -65,6 +65,7 @@ class Gamma(Family):
     shape: Parameter = None
     link: str = "log"
     support = "positive"
+    log_concave = True
 
     def distribution(self, eta: Tensor, shape: Tensor) -> dist.Distribution:
         return dist.Gamma(shape, shape * (-eta).exp())
@@ -86,6 +87,7 @@ class Beta(Family):
     precision: Parameter = None
     link: str = "logit"
     support = "strictly between 0 and 1"
+    log_concave = True  # not in its far tails, which are linear, and so never let a row go
 
     def distribution(self, eta: Tensor, precision: Tensor) -> dist.Distribution:
         return dist.Beta(precision * eta.sigmoid(), precision * (-eta).sigmoid())

@@ -14,6 +14,7 @@ from pyro_regression.families.links import LINKS
 class _Counts(Family):
     link: str = "log"
     support = "a whole number from 0 up"
+    log_concave = True
 
     def supports(self, y: Tensor) -> Tensor:
         return (y >= 0) & (y % 1 == 0)

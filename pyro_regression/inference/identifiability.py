@@ -4,7 +4,7 @@ from itertools import compress
 
 import torch
 
-from pyro_regression.alerts import listing, warn
+from pyro_regression.alerts import AliasingWarning, listing, warn
 from pyro_regression.data import Moments
 from pyro_regression.data.moments import ROUNDING
 from pyro_regression.model import Model
@@ -44,7 +44,7 @@ def check_design(model: Model, moments: Moments, posterior: bool) -> None:
         if posterior and name in model.family.open_ended:
             warn(f"A flat prior on {name} makes the posterior improper. The draws cover only the region of its mode.")
     if names := list(compress(model.features, _aliased(model, moments).tolist())):
-        warn(f"{_aliasing(names)}. Only the prior determines these coefficients.")
+        warn(f"{_aliasing(names)}. Only the prior determines these coefficients.", AliasingWarning)
 
 
 def _aliasing(names: list[str]) -> str:

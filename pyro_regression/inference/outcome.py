@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from pyro_regression.model import Layout, Sites
 from pyro_regression.randomness import randn
 from pyro_regression.tensors import in_pieces
 
+Method: TypeAlias = Literal["point", "guide", "hmc"]
+
 PSEUDO_CHAINS, SHORTEST_CHAIN = 4, 4  # that independent draws are cut into for ArviZ, whose R-hat needs several
 
 
@@ -20,7 +22,7 @@ class Diagnostics:
     """How a fit was made, and how good it is. A figure that was not measured is None."""
 
     guide: str
-    method: Literal["point", "guide", "hmc"]  # where the draws come from
+    method: Method  # where the draws come from
     converged: bool | None  # to the guide's optimum or, for HMC, to the posterior
     steps: int
     device: str
@@ -43,7 +45,7 @@ class Diagnostics:
         text = f"{state}Draws from the {self.guide} guide, after {self.steps} steps."
         if self.guide_error is not None:
             text += f" Checked: expected error in any sd {self.guide_error:.1%}."
-        if self.narrowing is not None:
+        if self.narrowing is not None and round(self.narrowing, 1) > 1:
             text += f" Intervals are up to {self.narrowing:.1f} times too narrow."
         return text
 

@@ -6,20 +6,24 @@ from typing import Any
 from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.guides import Delta, Guide
 from pyro_regression.hardware import progress_bar, row_dtype
+from pyro_regression.inference.defaults import Built
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.identifiability import check_design, has_flat_prior, residual_floor
 from pyro_regression.inference.natural import run_natural
 from pyro_regression.inference.outcome import Outcome
 from pyro_regression.inference.settings import Settings, is_large
 from pyro_regression.inference.stochastic import run_stochastic
+from pyro_regression.inference.vi.ascent import MOST_STEPS, Budget
+from pyro_regression.inference.vi.modes import find_optima
 from pyro_regression.model import Model
 from pyro_regression.randomness import generator_from
 from pyro_regression.tensors import moved
 from pyro_regression.workspace import workspace
 
 
-def train(model: Model, guide: Callable[..., Any], rows: Source, moments: Moments, settings: Settings) -> Outcome:
+def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moments, settings: Settings) -> Outcome:
     """Train `guide` in place, on the device of `moments`."""
+    model, start = built
     _check_pair(model, guide, settings)
     rows = rows.counted()
     generator = generator_from(settings.seed_or_fresh(), moments.device)
@@ -27,6 +31,8 @@ def train(model: Model, guide: Callable[..., Any], rows: Source, moments: Moment
     def make_log_joint() -> LogJoint:
         exact = moved(model, generator.device)
         check_design(exact, moments, posterior=not isinstance(guide, Delta))
+        if start is not None:
+            return start.log_joint
         floor = residual_floor(exact, moments)
         return LogJoint.of(exact, rows, moments, residual_floor=floor, dtype=row_dtype(model.dtype))
 
@@ -38,7 +44,8 @@ def train(model: Model, guide: Callable[..., Any], rows: Source, moments: Moment
         assert isinstance(guide, Guide)
         log_joint = make_log_joint()
         with workspace(log_joint.row_count * log_joint.size):
-            return run_natural(guide, log_joint, settings, generator, bar)
+            optima = find_optima(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, bar.update), start)
+            return run_natural(guide, optima, settings, generator, bar)
 
 
 def _check_pair(model: Model, guide: Callable[..., Any], settings: Settings) -> None:

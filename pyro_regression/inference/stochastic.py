@@ -22,7 +22,7 @@ from pyro_regression.inference.outcome import Diagnostics, Outcome, guide_draws,
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Budget, Optimum
 from pyro_regression.inference.vi.check import Reported, narrowing
-from pyro_regression.inference.vi.optimum import find_optimum
+from pyro_regression.inference.vi.modes import find_optima
 from pyro_regression.model import Model, Sites
 from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.tensors import moved
@@ -50,7 +50,7 @@ def run_stochastic(
 ) -> Outcome:
     """Take a set number of steps. With a `log_joint`, hold the result against the natural-gradient optimum."""
     # The optimum comes first, so that what it refuses, such as separated data, is refused before the long run.
-    best = None if log_joint is None else find_optimum(log_joint, MultivariateNormal, Budget())
+    best = None if log_joint is None else find_optima(log_joint, MultivariateNormal, Budget())[0]
     budget = Budget(settings.num_steps or STEPS, bar.update)
     bar.total = budget.steps
     device = generator.device
@@ -151,7 +151,7 @@ def _compared(report: Diagnostics, draws: Sites, best: Optimum) -> Diagnostics:
     found = reported.at(log_joint.model.layout.point(draws).flatten(0, 1))
     sds = reported.variances(hessian.inverse).sqrt()
     if report.method == "point":
-        loc, farthest = find_optimum(log_joint, Delta, Budget()).estimate.loc, FARTHEST
+        loc, farthest = find_optima(log_joint, Delta, Budget())[0].estimate.loc, FARTHEST
     else:
         farthest = FARTHEST + MONTE_CARLO_MARGIN / len(found) ** 0.5
     distance = float(((found.mean(0) - reported.at(loc)).abs() / sds).max())

@@ -66,6 +66,7 @@ class DenseFactor(Factor):
 
     @classmethod
     def of(cls, root: Tensor, diagonal: Tensor, basis: Tensor) -> Self:
+        """`basis` is for `LowRankFactor`, which is made by the same call."""
         return cls(_inverse_triangle(root, diagonal.sqrt().diag()))
 
     def times(self, z: Tensor) -> Tensor:

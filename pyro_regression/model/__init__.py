@@ -4,9 +4,11 @@ from pyro_regression.model.factory import build_model
 from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameters, Sites
 from pyro_regression.model.layout import Layout
 from pyro_regression.model.regression import Model
+from pyro_regression.model.scales import DataScales
 from pyro_regression.model.specification import InterceptPrior, PriorSpec, Specification
 
 __all__ = [
+    "DataScales",
     "Hyperparameter",
     "Hyperparameters",
     "InterceptPrior",

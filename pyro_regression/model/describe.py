@@ -1,10 +1,21 @@
-"""Priors in words, for the report."""
+"""Priors in words, for the report. They are meant to be copied into a methods section."""
+
+from collections.abc import Iterator
 
 from pyro.distributions import FoldedDistribution
 from torch import Tensor
 from torch.distributions import Distribution
 
-from pyro_regression.priors import Prior
+from pyro_regression.data.tables import Table
+from pyro_regression.model.columns import Columns
+from pyro_regression.model.prior_dict import Assignment
+from pyro_regression.model.scales import DEFAULT_WIDTH, DataScales
+from pyro_regression.model.terms import LocationScale
+from pyro_regression.priors import Normal, Prior
+
+MOST_LISTED = 6  # numbers in one line
+MOST_LINES = 20  # for the scales that the data set, one for each term or column
+INFORMED = "with rows weighted by their information"
 
 
 def describe(prior: Distribution) -> str:
@@ -18,10 +29,88 @@ def describe_prior(kind: type[Prior], loc: Tensor, scale: Tensor | str) -> str:
     return f"{kind.__name__}(loc={_numbers(loc)}, scale={scale if isinstance(scale, str) else _numbers(scale)})"
 
 
+def describe_constant(kind: type[Prior], scale: Tensor, scales: DataScales) -> str:
+    words = describe_prior(kind, scales.level, scale) + ", at the columns' means"
+    return words if scales.informed_spreads is None else f"{words} {INFORMED}"
+
+
+def describe_coefficients(
+    densities: list[tuple[Assignment, LocationScale]], table: Table, columns: Columns
+) -> dict[str, str]:
+    words = {}
+    if columns.constant is not None:
+        words["linear predictor"] = describe_constant(Normal, columns.scales.level_sd, columns.scales)
+    for assigned, density in densities:
+        title = f"coef[{assigned.name}]" if assigned.name else "coef" if len(densities) == 1 else "other coef"
+        if density.is_flat:
+            words[title] = "flat"
+        elif not assigned.is_scaled_to_data:
+            words[title] = describe_prior(density.kind, density.loc, density.learned or density.scale)
+        else:
+            words |= _scaled_to_data(title, assigned, density, table, columns)
+    return words
+
+
+def baselines(table: Table) -> dict[str, str]:
+    """The level that each factor's coefficients are measured from."""
+    variables = [variable for product in table.products for variable in product.variables]
+    return {each.label: each.baseline for each in variables if each.baseline is not None}
+
+
+def _scaled_to_data(
+    title: str, assigned: Assignment, density: LocationScale, table: Table, columns: Columns
+) -> Iterator[tuple[str, str]]:
+    """The rule, and then the scale that it gave each term or column, unless those are many."""
+    scales, kind = columns.scales, density.kind
+    if density.learned is None:
+        rule = f"{DEFAULT_WIDTH * kind.precision**0.5 * float(scales.y_sd):.4g} · √VIF / spread"
+    else:
+        rule = f"{density.learned} / spread"
+    notes = [describe_prior(kind, density.loc, rule), "scaled to the data"]
+    if scales.informed_spreads is not None:
+        notes.append(f"or wider {INFORMED}")
+    if density.learned is not None and assigned.prior.scale is None:
+        notes.append("learned since the rows are too few for so many columns")
+    elif density.learned is None and scales.has_many_columns:
+        notes.append("though with so many columns scale='learn' may predict better")
+
+    parts = _by_term(assigned, table, columns)
+    if len(parts) > MOST_LINES:
+        yield title, ", ".join(notes) + f": {_scale_in_words(density, slice(None))}" + _on_levels(columns, assigned)
+        return
+    yield title, ", ".join(notes) + ":"
+    for name, at in parts.items():
+        own = assigned._replace(columns=[assigned.columns[place] for place in at])
+        yield f"  {name}", _scale_in_words(density, at) + _on_levels(columns, own)
+
+
+def _by_term(assigned: Assignment, table: Table, columns: Columns) -> dict[str, list[int]]:
+    """Places among the assignment's columns, by a formula's term, a recognised factor, or else the column."""
+    names = {at: each.variables[0].label for each in columns.scales.neutral for at in each.columns}
+    names |= {at: term for term, places in table.terms.items() for at in places if at in names}
+    parts: dict[str, list[int]] = {}
+    for place, column in enumerate(assigned.columns):
+        parts.setdefault(names.get(column, table.names[column]), []).append(place)
+    return parts
+
+
+def _scale_in_words(density: LocationScale, at: list[int] | slice) -> str:
+    scale = _numbers(density.scale[at].unique_consecutive())
+    return f"scale {scale}" if density.learned is None else f"scale {scale} · {density.learned}"
+
+
+def _on_levels(columns: Columns, assigned: Assignment) -> str:
+    own = set(assigned.columns)
+    sets = [each for each in columns.sets if not own.isdisjoint(each.owner)]
+    if any(each.is_contrast for each in sets):
+        return ", on the difference between any two levels"
+    return ", with its interactions centred" if sets else ""
+
+
 def _numbers(values: Tensor) -> str:
     entries = values.reshape(-1).tolist()
     if min(entries) == max(entries):
         return f"{entries[0]:.4g}"
-    if len(entries) > 6:
+    if len(entries) > MOST_LISTED:
         return f"{min(entries):.3g} to {max(entries):.3g}"
     return f"[{', '.join(f'{entry:.3g}' for entry in entries)}]"

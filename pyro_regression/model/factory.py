@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from pyro_regression.data import Moments, Source
+from pyro_regression.data import Source
 from pyro_regression.families import Family
 from pyro_regression.model.coef_prior import coefficients_term
-from pyro_regression.model.describe import describe
+from pyro_regression.model.columns import Columns
+from pyro_regression.model.describe import baselines, describe, describe_coefficients
 from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameters, Sites
 from pyro_regression.model.intercept_prior import intercept_term
 from pyro_regression.model.layout import Layout
@@ -19,13 +20,12 @@ from pyro_regression.priors import Flat
 from pyro_regression.tensors import moved
 
 
-def build_model(spec: Specification, rows: Source, moments: Moments, device: torch.device) -> Model:
+def build_model(spec: Specification, rows: Source, scales: DataScales, device: torch.device) -> Model:
     """The model lives on `device`, wherever the rows and their moments are."""
     if not spec.has_intercept and spec.intercept_prior is not None:
         raise ValueError("intercept_prior was given for a model without an intercept; drop one of the two.")
     if not spec.has_intercept and not rows.names:
         raise ValueError("There is nothing to fit: X has no columns and the model has no intercept.")
-    scales = DataScales.of(spec, rows, moments)
 
     terms: list[Term] = []
     description: dict[str, str] = {}
@@ -33,7 +33,10 @@ def build_model(spec: Specification, rows: Source, moments: Moments, device: tor
         intercept, description["intercept"] = intercept_term(spec, scales)
         terms.append(intercept)
     is_centred = any(isinstance(term, Intercept) for term in terms)
-    coefficients, coef_words = coefficients_term(spec.prior, rows.table, scales, is_centred)
+    columns = Columns.of(scales)
+    coefficients, densities = coefficients_term(rows.table, scales, columns, is_centred)
+    description |= describe_coefficients(densities, rows.table, columns)
+    description |= {scale.name: describe(scale.prior) for scale in coefficients.hyperparameters}
     free, fixed, family_words = _family_parameters(spec.family, scales.y_sd)
 
     model = Model(
@@ -45,7 +48,8 @@ def build_model(spec: Specification, rows: Source, moments: Moments, device: tor
         formula=spec.formula,
         row_count=len(rows),
         has_offset="offset" in rows.given,
-        description=description | coef_words | family_words,
+        description=description | family_words,
+        baselines=baselines(rows.table),
     )
     return moved(model, device, spec.dtype)
 

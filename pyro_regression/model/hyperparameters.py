@@ -1,7 +1,7 @@
 """θ: the few scalar sites on which the rows' distribution, or a term's prior, depends."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import pyro.distributions as dist
@@ -11,6 +11,8 @@ from torch.distributions import ExpTransform, Transform, biject_to
 
 # Values by the name of their Pyro site. In a batch, a vector is (batch, entry) and a scalar (batch, 1), as in Pyro.
 Sites: TypeAlias = dict[str, Tensor]
+
+EDGE = 1e-3  # a guess within this share of itself from a bound would start far out in θ
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +26,14 @@ class Hyperparameter:
     @classmethod
     def of(cls, variable: str, prior: dist.Distribution, guess: Tensor, label: str | None = None) -> Self:
         transform = constraining(prior)
-        start = transform.inv(guess).nan_to_num(0, 0, 0)  # the guess may lie outside the support
-        return cls(variable, label, prior, transform, start)
+        middle = cls(variable, label, prior, transform, torch.zeros_like(guess))
+        return replace(middle, start=middle.start_near(guess))
+
+    def start_near(self, guess: Tensor) -> Tensor:
+        """The entry of θ for this value. Outside the support, or at its edge, the present start."""
+        start = self.transform.inv(guess)
+        is_inside = self.prior.support.check(guess * (1 - EDGE)) & self.prior.support.check(guess * (1 + EDGE))
+        return start.where(is_inside & start.isfinite(), self.start)
 
     @property
     def name(self) -> str:
@@ -55,9 +63,6 @@ class Hyperparameters:
 
     def subset(self, names: Collection[str]) -> Self:
         return type(self)(tuple(each for each in self if each.name in names))
-
-    def positions(self, subset: Self) -> list[int]:
-        return [at for at, each in enumerate(self) if each in subset.members]
 
     def constrain(self, theta: Tensor) -> Sites:
         return {each.name: each.transform(x) for each, x in zip(self, theta.unbind(-1), strict=True)}

@@ -4,9 +4,9 @@ import pyro.distributions as dist
 import torch
 from torch.distributions import Distribution
 
-from pyro_regression.model.describe import describe, describe_prior
+from pyro_regression.model.describe import describe, describe_constant, describe_prior
 from pyro_regression.model.hyperparameters import Hyperparameter
-from pyro_regression.model.scales import DEFAULT_WIDTH, DataScales
+from pyro_regression.model.scales import DataScales
 from pyro_regression.model.specification import Specification
 from pyro_regression.model.terms import AnyDistribution, BoundedIntercept, Density, Intercept, LocationScale, Term
 from pyro_regression.priors import Flat, Laplace, Normal, Prior, numbers, require_scalar
@@ -36,7 +36,7 @@ def intercept_term(spec: Specification, scales: DataScales) -> tuple[Term, str]:
         density = AnyDistribution(distribution)
     else:
         density, words = _location_scale(prior, scales)
-        anchor = scales.means if prior.scale is None else anchor
+        anchor = scales.centre if prior.scale is None else anchor
     unit = scales.y_sd[None]
     return Intercept(density=density, anchor=anchor, centre=scales.means, level=scales.level, unit=unit), words
 
@@ -55,9 +55,8 @@ def _location_scale(prior: Prior, scales: DataScales) -> tuple[LocationScale, st
         return LocationScale(kind, loc, scale), describe_prior(kind, loc, scale)
     if loc.any():
         raise ValueError("intercept_prior has a loc but no scale; give both, or neither for the default.")
-    sd = DEFAULT_WIDTH * scales.y_sd
+    sd = scales.level_sd
     if kind is Flat:
         return LocationScale(kind, scales.level, sd), "flat"
     scale = sd * kind.precision**0.5
-    words = describe_prior(kind, scales.level, scale) + ", at the columns' means"
-    return LocationScale(kind, scales.level, scale), words
+    return LocationScale(kind, scales.level, scale), describe_constant(kind, scale, scales)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameters, Sites
 from pyro_regression.model.terms import LinearPrior, Parameter, Term
+from pyro_regression.model.terms.base import Combinations, Place
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +76,14 @@ class Layout:
         theta = [x[..., None] for x in self.hyperparameters.unconstrain(sites)]
         return torch.cat([*b, *theta], dim=-1)
 
+    @property
+    def log_det(self) -> Tensor | float:
+        """What the density of the sites has beyond that of the values that `priors` apply to."""
+        return sum(term.log_det for term in self.terms)
+
     def log_volume(self) -> Tensor:
         """b's part of the log Jacobian of `sites`, which is constant."""
-        return self.unit.log().sum()
+        return self.unit.log().sum() - self.log_det
 
     def design(self, rows: Tensor, centre: Tensor) -> Tensor:
         """Rewrite rows of [1, X − centre] so that they multiply b."""
@@ -88,5 +94,11 @@ class Layout:
         return self.design(torch.eye(1, 1 + len(x), dtype=x.dtype, device=x.device), x)
 
     def priors(self) -> list[LinearPrior[Any]]:
+        return [prior for term, place in self._places() for prior in term.priors(place)]
+
+    def combinations(self) -> list[Combinations]:
+        return [each for term, place in self._places() for each in term.combinations(place)]
+
+    def _places(self) -> list[tuple[Term, Place]]:
         starts = accumulate(self.sizes, initial=0)
-        return [prior for term, at in zip(self.terms, starts, strict=False) for prior in term.priors(at, self.row_at)]
+        return [(term, Place(start, self.size, self.row_at)) for term, start in zip(self.terms, starts, strict=False)]

@@ -1,6 +1,7 @@
 """Read the `prior` argument: which prior applies to which columns."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -9,13 +10,29 @@ from torch import Tensor
 from pyro_regression.alerts import listing
 from pyro_regression.data.tables import Table
 from pyro_regression.model.specification import PriorSpec
-from pyro_regression.priors import Normal, Prior, numbers
+from pyro_regression.priors import Flat, Normal, Prior, numbers
 
 
 class Assignment(NamedTuple):
     name: str | None  # the term or column that the user named, or None for all the rest
     prior: Prior
     columns: list[int]
+
+    @property
+    def is_scaled_to_data(self) -> bool:
+        return isinstance(self.prior.scale, str | None) and not isinstance(self.prior, Flat)
+
+    @property
+    def is_neutral(self) -> bool:
+        """Whether it applies in the neutral coding. A prior with a scale or loc of the user's stays as it is written,
+        and so does a Laplace prior, whose zeros are those of the reported coefficients.
+        """
+        return self.is_scaled_to_data and isinstance(self.prior, Normal) and not numbers(self.prior.loc, "loc").any()
+
+    def without(self, column: int | None) -> "Assignment":
+        if column not in self.columns:
+            return self
+        return self._replace(prior=replace(self.prior, loc=0.0), columns=[at for at in self.columns if at != column])  # type: ignore[type-var]
 
 
 def assignments(spec: PriorSpec, table: Table) -> list[Assignment]:

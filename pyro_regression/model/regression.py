@@ -38,6 +38,7 @@ class Model:
     row_count: int  # of the data that the model was scaled to
     has_offset: bool
     description: dict[str, str]  # each prior in words, for the report alone
+    baselines: dict[str, str]  # and the level that each factor's coefficients are measured from
 
     def __call__(
         self,
@@ -170,8 +171,11 @@ class Model:
 
     @property
     def priors_in_words(self) -> str:
-        width = max(map(len, self.description))
-        return "\n".join(["Priors", *(f"  {site:{width}}  {prior}" for site, prior in self.description.items())])
+        width = max(map(len, [*self.description, *self.baselines]))
+        lines = ["Priors", *(f"  {site:{width}}  {prior}" for site, prior in self.description.items())]
+        if self.baselines:
+            lines += ["Baselines", *(f"  {factor:{width}}  {level}" for factor, level in self.baselines.items())]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"{self.heading}\n{self.priors_in_words}"

@@ -39,7 +39,8 @@ def prior_predictive(
 
     with workspace(0), Seeded(seed):
         sites = model.sample_latents(sample)
-    by_draw = {name: x.expand(draws, -1) if name == "coef" else x[:, 0] for name, x in sites.items()}
+    scalars = [parameter.name for parameter in model.layout.parameters if parameter.plate is None]
+    by_draw = {name: x[:, 0] if name in scalars else x.expand(draws, -1) for name, x in sites.items()}
     return Predictor(model, by_draw).draws(rows, kind, seed)
 
 

@@ -1,5 +1,6 @@
 """From coded factors to the columns of the design matrix."""
 
+import functools
 import itertools
 import math
 import re
@@ -13,6 +14,13 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
 from pyro_regression.data.formula.coding import Coded
+from pyro_regression.data.structure import Product, Variable
+
+
+class Built(NamedTuple):
+    matrix: pd.DataFrame  # without a column of ones
+    terms: dict[str, list[int]]  # the columns of each
+    spec: formulaic.ModelSpec
 
 
 class Design(NamedTuple):
@@ -40,8 +48,7 @@ class Design(NamedTuple):
             blocks.discard(frozenset())
         return sum(math.prod(self.factors[label].width for label in block) for block in blocks)
 
-    def build(self) -> tuple[pd.DataFrame, dict[str, list[int]]]:
-        """The matrix, without a column of ones, and the columns of each term."""
+    def build(self) -> Built:
         # formulaic is given neutral names, since it would take a column called 1 or Intercept for its own.
         labels = list(self.factors)
         names = {label: f"\0{number}\0" for number, label in enumerate(labels)}
@@ -57,4 +64,28 @@ class Design(NamedTuple):
         matrix.columns = [re.sub(r"\0(\d+)\0", lambda match: labels[int(match[1])], name) for name in matrix.columns]
         widths = [len(part.columns) for part in built.model_spec.structure[len(ones) :]]
         ranges = np.split(np.arange(matrix.shape[1]), np.cumsum(widths))
-        return matrix, {":".join(term): at.tolist() for term, at in zip(self.terms, ranges, strict=False)}
+        columns = {":".join(term): at.tolist() for term, at in zip(self.terms, ranges, strict=False)}
+        return Built(matrix, columns, built.model_spec)
+
+    def products(self, spec: formulaic.ModelSpec) -> tuple[Product, ...]:
+        """What the columns of a built matrix stand for."""
+        labels = list(self.factors)
+
+        @functools.cache
+        def variable(name: str, is_reduced: bool) -> Variable:
+            label = labels[int(name.strip("\0"))]
+            if not self.factors[label].has_levels:  # numbers, or contrasts that the user wrote out
+                return Variable(label, self.factors[label].width)
+            state = spec.encoder_state[name][1].get("contrasts")
+            if state is None:  # a boolean
+                coding = np.eye(2)[:, int(is_reduced) :]
+                return Variable(label, coding.shape[1], coding)
+            coding = np.asarray(state.get_coding_matrix(is_reduced), float)
+            at_zero = [repr(level) for level, row in zip(state.levels, coding, strict=True) if not row.any()]
+            return Variable(label, coding.shape[1], coding, at_zero[0] if at_zero else None)
+
+        products, start = [], 0
+        for scoped in (scoped for part in spec.structure for scoped in part.scoped_terms if scoped.factors):
+            variables = tuple(variable(each.factor.expr, each.reduced) for each in scoped.factors)
+            products.append(Product(range(start, start := start + math.prod(v.width for v in variables)), variables))
+        return tuple(products)

@@ -88,8 +88,9 @@ class Formula:
         check_shape(design.length, design.width)
         if is_new:
             self._review(columns)
-        matrix, terms = design.build()
-        table = replace(as_table(matrix), terms=terms, frame=pd.DataFrame(columns, copy=False), origins=kept)
+        matrix, terms, spec = design.build()
+        variables = pd.DataFrame(columns, copy=False)
+        table = replace(as_table(matrix), terms=terms, products=design.products(spec), frame=variables, origins=kept)
         rows = read_rows(table, vectors.pop("y"), missing, **vectors)
         return replace(_indexed(rows, frame, kept), dropped=len(frame) - len(kept) + rows.dropped)
 
@@ -103,7 +104,7 @@ class Formula:
         incomplete_rows(columns, drop=False)
         design = self._design(columns, len(frame))
         incomplete_rows(design.parts, drop=False)
-        matrix, _ = design.build()
+        matrix = design.build().matrix
         rows = read_new_rows(matrix, None, **given, **_evaluate(expressions, columns, len(frame)))
         return _indexed(rows, frame, slice(None))
 

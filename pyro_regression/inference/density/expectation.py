@@ -65,7 +65,7 @@ class Derivatives(NamedTuple):
 
     value: Tensor
     gradient: Tensor  # (i)
-    hessian: Tensor  # (i): the diagonal, which is all there is
+    hessian: Tensor  # (i): its diagonal, since the values are independent. A sum over blocks makes it (u, u)
     theta_gradient: Tensor  # (entry)
     cross_hessian: Tensor  # (i, entry)
     theta_hessian: Tensor  # (entry, entry)

@@ -20,8 +20,8 @@ from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.quadrature import quadrature_order
 from pyro_regression.model import Hyperparameters, Model, Sites
 
-# A typical row's linear predictor has an sd of about √(columns / rows), and the widest several times that.
-WIDEST_ROW, HIGHEST_FIRST_ORDER = 5, 6
+WIDEST_ROW = 5  # times a typical row's sd of the linear predictor, which is about √(columns / rows)
+HIGHEST_FIRST_ORDER = 6  # of the quadrature. A guide that needs more says so after its first pass
 SOFT_MAXIMUM = 16  # the power whose sum stands in for the largest variance, since only sums cross between ranks
 SINGLE_FLOAT_INFLATION = 1e3  # beyond this, single floats no longer leave the sds right to a thousandth
 

@@ -78,8 +78,8 @@ class LogJoint:
         return len(self.likelihood.design)
 
     @cached_property
-    def basis(self) -> Tensor:
-        """Of the Hessian: the likelihood's rows, and then those that have priors."""
+    def hessian_basis(self) -> Tensor:
+        """The likelihood's rows, and then those that have priors."""
         return torch.cat([self.likelihood.basis, *(prior.row for prior in self.prior.on_rows)])
 
     def with_accuracy(self, accuracy: Accuracy) -> Self:
@@ -97,11 +97,11 @@ class LogJoint:
         Also returns the accuracy that this guide calls for, which may be higher than the one that was used.
         """
         likelihood, prior, accuracy = self.expand_parts(loc, factor)
-        expansion = likelihood + prior
-        if factor is None:
-            return expansion, accuracy
-        entropy = factor.log_det() + len(loc) * NORMAL_ENTROPY + self.model.layout.log_volume()
-        return replace(expansion, value=expansion.value + entropy), accuracy
+        expansion, layout = likelihood + prior, self.model.layout
+        value = expansion.value + layout.log_det
+        if factor is not None:  # add the entropy, in the user's units
+            value = value + factor.log_det() + len(loc) * NORMAL_ENTROPY + layout.log_volume()
+        return replace(expansion, value=value), accuracy
 
     def expand_parts(self, loc: Tensor, factor: JointFactor | None) -> tuple[Expansion, Expansion, Accuracy]:
         """The log likelihood's expansion and the log prior's."""
@@ -118,7 +118,7 @@ class LogJoint:
         by_u, accuracy = self.likelihood.differentiate(b, factor, grid)
         basis, selection = self.likelihood.basis, grid.selection
         hessian = Hessian(
-            basis=self.basis,
+            basis=self.hessian_basis,
             core=pad(by_u.hessian, (0, len(self.prior.on_rows)) * 2),
             diagonal=torch.zeros_like(b),
             cross=basis.T @ by_u.cross_hessian @ selection,
@@ -130,7 +130,7 @@ class LogJoint:
     def _expand_prior(self, b: Tensor, factor: JointFactor | None, grid_over: GridOver) -> Expansion:
         count = len(self.hyperparameters)
         value, gradient = b.new_zeros(()), b.new_zeros(self.size + count)
-        row_weights, diagonal = b.new_zeros(len(self.basis)), torch.zeros_like(b)
+        row_weights, diagonal = b.new_zeros(len(self.hessian_basis)), torch.zeros_like(b)
         cross, hyper = b.new_zeros(self.size, count), b.new_zeros(count, count)
         for prior, grid, found in self.prior.differentiate(b, factor, grid_over):
             value += found.value
@@ -146,4 +146,4 @@ class LogJoint:
                 diagonal[prior.entries] = found.hessian.clamp(min=0) * prior.unit.square()
             else:
                 row_weights[len(self.likelihood.basis) + self.prior.on_rows.index(prior)] = found.hessian[0]
-        return Expansion(value, gradient, Hessian(self.basis, row_weights.diag(), diagonal, cross, hyper))
+        return Expansion(value, gradient, Hessian(self.hessian_basis, row_weights.diag(), diagonal, cross, hyper))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.model import Hyperparameters, Model, Sites
 from pyro_regression.model.terms import EntryPrior, LinearPrior, LocationScale, RowPrior
 from pyro_regression.tensors import total
+
+SomePrior = TypeVar("SomePrior", bound=LinearPrior[Any])
 
 
 class GridOver(Protocol):
@@ -40,6 +42,8 @@ class LogPrior:
         priors = model.layout.priors()
         on_entries = tuple(prior for prior in priors if isinstance(prior, EntryPrior))
         on_rows = tuple(prior for prior in priors if isinstance(prior, RowPrior))
+        if len(on_entries) + len(on_rows) < len(priors):
+            raise NotImplementedError("A prior that is neither on entries nor on a row needs a Hessian of its own.")
         return cls(model, model.layout.size, on_entries, on_rows, residual_floor)
 
     @cached_property
@@ -64,11 +68,15 @@ class LogPrior:
                 scales.setdefault(prior.density.learned, []).append(prior)
         return scales
 
-    def widened(self, factor: float) -> Self:
-        """With the priors on entries `factor` times as wide."""
-        wider = [replace(prior.density, scale=prior.density.scale * factor) for prior in self.on_entries]
-        pairs = zip(self.on_entries, wider, strict=True)
-        return replace(self, on_entries=tuple(replace(prior, density=density) for prior, density in pairs))
+    def widened(self, ratio: float) -> Self:
+        """With every prior that has a scale `ratio` times as wide."""
+
+        def wider(prior: SomePrior) -> SomePrior:
+            if not isinstance(prior.density, LocationScale):
+                return prior
+            return replace(prior, density=replace(prior.density, scale=prior.density.scale * ratio))
+
+        return replace(self, on_entries=tuple(map(wider, self.on_entries)), on_rows=tuple(map(wider, self.on_rows)))
 
     def log_probs(self, b: Tensor, theta: Tensor, sites: Sites) -> list[Tensor]:
         """The summands at a batch of points, with θ's log Jacobian. `theta` is (point, 1, θ)."""

@@ -106,10 +106,10 @@ def _whitening(positions: Tensor) -> tuple[Tensor, Tensor, float]:
     """Each coordinate's mean and log sd where those exceed their noise, and by how much the largest does."""
     # Among many coordinates, fitting the noise would spoil those that are already right.
     count, size = positions.shape
-    noise = 2 * math.sqrt((1 + math.log(size)) / count)  # a bound on the largest of so many errors
+    error_bound = 2 * math.sqrt((1 + math.log(size)) / count)  # on the largest of so many errors
     changes = torch.stack([positions.mean(0), positions.std(0).clamp(min=NARROWEST).log()])
-    mean, log_sd = changes.where(changes.abs() > noise, 0)
-    return mean, log_sd, float(changes.abs().max()) - noise
+    mean, log_sd = changes.where(changes.abs() > error_bound, 0)
+    return mean, log_sd, float(changes.abs().max()) - error_bound
 
 
 def _adapted_steps(num_steps: int, acceptance: float, change: float) -> int:

@@ -32,12 +32,24 @@ MOST_PASSES = 20_000  # over the rows, each for all chains at once
 CHAINS = 40  # R-hat reads high on short chains, so more would need more draws
 # A pass over at most this many rows and coordinates costs the same for any number of chains.
 TINY = 128
+# These are the most that divide 4,000 draws and still reach a good R-hat: in 40 draws each, or in 32 nearly exact ones.
 CHAINS_IF_TINY, CHAINS_IF_TINY_AND_GAUSSIAN = 100, 125
 STEPS_IF_LEARNED = 2  # a learned scale has long tails, in which a trajectory of one step sticks
-DROPPED = 3  # each time that the chains grow, one draw in this many makes way for a new one
+DROP_ONE_IN = 3  # each time that the chains grow, one draw in this many makes way for a new one
+
+
+class Effort(NamedTuple):
+    draws: int  # at least
+    share: float = 1.0  # of the usual passes and effective sample size, for chains that give only some of the draws
+
+    @property
+    def standard(self) -> Convergence:
+        """R-hat's excess over 1 is about inversely proportional to the effective sample size."""
+        return Convergence(1 + (GOOD.r_hat - 1) / self.share, GOOD.ess * self.share)
 
 
 class Correction(NamedTuple):
+    x: Tensor  # (chain, draw, coordinate)
     sites: Sites  # (chain, draw, …)
     convergence: Convergence
     divergences: int
@@ -50,18 +62,26 @@ class Correction(NamedTuple):
 
 
 def correct(log_joint: LogJoint, guide: Estimate, draws: int, generator: torch.Generator, tick: Tick) -> Correction:
-    """At least `draws` draws. The chains grow by half, and are thinned to match, until they have converged."""
     subspace = Subspace.of(log_joint, guide)
-    transport = Transport.of(subspace.log_joint, subspace.guide)
+    return sample(Transport.of(subspace.log_joint, subspace.guide), subspace, Effort(draws), generator, tick)
+
+
+def sample(
+    transport: Transport, subspace: Subspace, effort: Effort, generator: torch.Generator, tick: Tick
+) -> Correction:
+    """The chains grow by half, and are thinned to match, until they have converged."""
+    layout = transport.log_joint.model.layout
     chains = _warm_chains(transport, generator, tick)
 
     def sites_at(x: Tensor) -> Sites:
         b, theta, _ = transport.forward(x)
-        return log_joint.model.layout.sites(torch.cat([subspace.lift(b, theta, generator), theta], dim=1))
+        return layout.sites(torch.cat([subspace.lift(b, theta, generator), theta], dim=1))
 
-    draws = max(draws, FEWEST_DRAWS)
-    length = 2 * math.ceil(draws / len(chains.state.position) / 2)  # even, for the split chains of R-hat
-    kept, thinning = chains.state.position[:, None][:, :0], 1.0
+    draws = max(effort.draws, FEWEST_DRAWS)
+    count = len(chains.state.position)
+    length = 2 * math.ceil(draws / count / 2)  # even, for the split chains of R-hat
+    kept = chains.state.position.new_empty(count, 0, transport.size)
+    thinning = 1.0
     divergences = transitions = 0
     while True:
         chains, new = run(chains, length - kept.shape[1], thinning, generator, tick)
@@ -69,19 +89,19 @@ def correct(log_joint: LogJoint, guide: Estimate, draws: int, generator: torch.G
         divergences += new.divergences
         transitions += new.transitions
 
-        thinning *= DROPPED / (DROPPED - 1)
-        next_passes = length / DROPPED * thinning * chains.kernel.num_steps
-        is_last = chains.passes + next_passes > MOST_PASSES * draws / FEWEST_DRAWS
+        thinning *= DROP_ONE_IN / (DROP_ONE_IN - 1)
+        next_passes = length / DROP_ONE_IN * thinning * chains.kernel.num_steps
+        is_last = chains.passes + next_passes > effort.share * MOST_PASSES * draws / FEWEST_DRAWS
         # Where x is much smaller than b, it is the cheaper place to see that the chains must go on.
-        if is_last or not subspace.hidden or _convergence([x]).meets(GOOD):
-            flat = in_pieces(sites_at, x.flatten(0, 1), log_joint.size)
+        if is_last or not subspace.hidden or convergence_of([x]).meets(effort.standard):
+            flat = in_pieces(sites_at, x.flatten(0, 1), layout.size)
             sites = {name: site.unflatten(0, x.shape[:2]) for name, site in flat.items()}
-            found = _convergence(sites.values())
-            if is_last or found.meets(GOOD):
-                return Correction(sites, found, divergences, transitions, chains.passes)
+            found = convergence_of(sites.values())
+            if is_last or found.meets(effort.standard):
+                return Correction(x, sites, found, divergences, transitions, chains.passes)
         if new.was_stuck:
             chains = with_shorter_steps(chains)
-        kept = x[:, [draw for draw in range(length) if draw % DROPPED]]
+        kept = x[:, [draw for draw in range(length) if draw % DROP_ONE_IN]]
 
 
 def _warm_chains(transport: Transport, generator: torch.Generator, tick: Tick) -> Chains:
@@ -94,5 +114,5 @@ def _warm_chains(transport: Transport, generator: torch.Generator, tick: Tick) -
     return warm_up(kernel, position, generator, tick)
 
 
-def _convergence(sites: Iterable[Tensor]) -> Convergence:
+def convergence_of(sites: Iterable[Tensor]) -> Convergence:
     return convergence([torch.atleast_3d(site).cpu().numpy() for site in sites])

@@ -1,19 +1,29 @@
 """One stage of the transport: the entries of b under one learned scale, or those under fixed priors.
 
 The stage has coordinates c, and adds c · directions to the priors' centre. They are chosen so that at the guide's θ,
-given the earlier stages and with the later ones integrated out, c has unit precision, and that precision splits as
+given the earlier stages and with the later ones integrated out, c has unit precision. That splits into three `Parts`,
 
-    1 = data_shareᵢ + prior_shareᵢ + fixed_shareᵢ      (what the rows say, its own prior, and the intercept's prior).
+    1 = data_shareᵢ + prior_shareᵢ + unscaled_shareᵢ:
 
-At another θ the rows hold `information` times as much, and its prior is `width` times as wide. Each share is
-rescaled, and so is each part of the log density's gradient at the guide's mean. One Newton step then gives the mean:
+what the rows say (through the later stages' priors), the stage's own prior, and the intercept's prior. The gradient of
+the log density at the guide's mean splits likewise.
 
-    precisionᵢ = information · data_shareᵢ + prior_shareᵢ / width² + fixed_shareᵢ
-    gradientᵢ  = information · (data_gradientᵢ + given · responseᵢ) + prior_gradientᵢ / width² + fixed_gradientᵢ
-    cᵢ         = meanᵢ + gradientᵢ / precisionᵢ + noiseᵢ / √precisionᵢ
+At another θ a row holds `information_ratio` times as much, and each stage's prior is its `width` times as wide. The
+first two parts are then multiplied by
+
+    informationᵢ = 1 / (blur₀ᵢ / information_ratio + Σₖ blurₖᵢ · widthₖ²),      k over the later stages
+    tightness    = width ^ (2 · stretch − 2),                                    which is mostly 1 / width²
+
+and one Newton step from the guide's mean gives c's Normal approximation:
+
+    precisionᵢ = informationᵢ · data_shareᵢ + tightness · prior_shareᵢ + unscaled_shareᵢ
+    gradientᵢ  = informationᵢ · (data_gradientᵢ + given · responseᵢ) + tightness · prior_gradientᵢ + unscaled_gradientᵢ
+    cᵢ         = (meanᵢ + gradientᵢ / precisionᵢ + noiseᵢ / √precisionᵢ) · width ^ stretch
 
 `given` is the change in θ and the earlier stages' c. Where the prior dominates, c ∝ width: the non-centred form. Where
-the rows do, c is free of it: the centred form (Papaspiliopoulos, Roberts and Sköld 2007).
+the rows do, c is free of it: the centred form (Papaspiliopoulos, Roberts and Sköld 2007). The log Jacobian is
+
+    −½ Σᵢ log precisionᵢ + (stretch · the size of c + the null spaces' dimensions) · log width − ½ |spare noise|².
 """
 
 from collections.abc import Sequence
@@ -31,7 +41,7 @@ class Parts(NamedTuple):
 
     data: Tensor
     prior: Tensor
-    fixed: Tensor
+    unscaled: Tensor
 
 
 class NullSpace(NamedTuple):
@@ -64,26 +74,26 @@ class Stage:
     def size(self) -> int:
         return sum(self.sizes)
 
-    def information_at(self, information: Tensor, later_widths: Sequence[Tensor | None]) -> Tensor:
+    def information_at(self, information_ratio: Tensor, later_widths: Sequence[Tensor | None]) -> Tensor:
         """The rows' information about c, relative to that at the guide's θ.
 
         The rows see c through their own noise and through the later stages, which are integrated out. Those
         variances add, in the proportions `blur`.
         """
         if not later_widths:
-            return information
-        variance = self.blur[0] / information
+            return information_ratio
+        variance = self.blur[0] / information_ratio
         for blur, width in zip(self.blur[1:], later_widths, strict=True):
             variance = variance + blur if width is None else variance.addcmul(blur, width.square())
         return variance.reciprocal()
 
     def add_to(
-        self, b: Tensor, noise: Tensor, given: Tensor, information: Tensor, widths: Sequence[Tensor | None]
+        self, b: Tensor, noise: Tensor, given: Tensor, information_ratio: Tensor, widths: Sequence[Tensor | None]
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The new b, c, and the log Jacobian. `widths` are this stage's and the later ones', or None where fixed."""
         width, *later_widths = widths
         own_noise, *null_noises = noise.split(self.sizes, dim=1) if self.null_spaces else [noise]
-        information = self.information_at(information, later_widths)
+        information = self.information_at(information_ratio, later_widths)
         tightness = None if width is None else width ** (2 * self.stretch - 2)
 
         precision = _rescaled(self.shares, information, tightness)
@@ -107,5 +117,5 @@ class Stage:
 
 
 def _rescaled(parts: Parts, information: Tensor, tightness: Tensor | None) -> Tensor:
-    others = parts.fixed + parts.prior if tightness is None else parts.fixed.addcmul(tightness, parts.prior)
+    others = parts.unscaled + parts.prior if tightness is None else parts.unscaled.addcmul(tightness, parts.prior)
     return others.addcmul(information, parts.data)

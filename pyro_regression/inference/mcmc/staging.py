@@ -1,10 +1,13 @@
 """Find the transport's stages from the Hessian at the guide.
 
-1. Order b by stage, and reduce each wide group to the span of the rows. Call those coordinates a.
-2. Factor a's precision as P = Rᵀ R with R lower triangular. Then a = R⁻¹ · noise draws each stage given the earlier
-   ones, and the columns of R⁻¹ are directions of unit precision along which the later stages follow.
-3. Turn each stage's directions onto the eigenvectors of its prior's precision. The prior and the rest are then both
-   diagonal along them, and so can be rescaled apart: a simultaneous diagonalisation of two quadratic forms.
+1. Order b by stage, and reduce each wide group to the span of the rows. Call those coordinates v.
+2. Factor v's precision as P = Rᵀ R with R lower triangular. Then v = R⁻¹ · noise draws each stage given the earlier
+   ones. A stage's columns of R⁻¹ are moves of unit precision, in which the later stages follow.
+3. Rotate a stage's moves, M = R⁻¹[:, own] · V, with V the eigenvectors of its prior's precision along them. The prior
+   and the rest are then both diagonal, and can be rescaled apart: two quadratic forms, diagonalised together.
+
+A stage's own entries are  v[own] = M[own] · c.  How it follows the earlier stages is its `response` to their c: row
+`own` of  R · Δv = V · noise  gives  Δc = noise − Vᵀ · R[own, earlier] · Δv[earlier].
 """
 
 import math
@@ -16,7 +19,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.guides import MultivariateNormal
-from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.density.log_joint import Expansion, LogJoint
 from pyro_regression.inference.mcmc.stage import NullSpace, Parts, Stage
 from pyro_regression.inference.mcmc.subspace import RowSpace, unit_directions
 from pyro_regression.inference.vi.ascent import Budget, maximize
@@ -27,81 +30,117 @@ from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model.terms import EntryPrior
 
 LEAST_SHARE = 1e-12  # keeps the proportions defined along a direction that the rows do not see
-# To measure a stretch, the guide is fitted again with the log scale this much higher.
-PROBE, PROBE_GOAL, PROBE_BUDGET = 0.5, Goal(MultivariateNormal, 0.01, fix_theta=True), Budget(20)
+PROBE = 0.5  # to measure a stretch, the guide is fitted again with the log scale this much higher
+PROBE_GOAL = Goal(MultivariateNormal, tolerance=0.01, fix_theta=True)  # only its log determinant is needed
+PROBE_BUDGET = Budget(steps=20)  # a rough stretch costs only speed
 
 
 class _Group(NamedTuple):
-    """A stage's part of a."""
+    """A stage's part of v."""
 
     scale: str | None
     is_member: Tensor  # per entry of b
-    directions: Tensor  # (a, b)
-    mean: Tensor  # (a)
+    directions: Tensor  # (v, b)
+    mean: Tensor  # (v)
     null_spaces: tuple[NullSpace, ...]
+
+
+class _Quadratic(NamedTuple):
+    """The expansion at the guide, in v, by where each part comes from."""
+
+    data_root: Tensor  # (row, v)
+    prior_precisions: Tensor  # (v)
+    unscaled_root: Tensor  # (row, v)
+    gradients: Parts
+    theta_response: Tensor  # (v, θ): what θ does to the rows' gradient, beyond scaling it
 
 
 def stages_at(log_joint: LogJoint, guide: Estimate, information_gradient: Tensor) -> list[Stage]:
     """`information_gradient` is that of the log of the family's information, by θ."""
     assert guide.factor is not None
-    size = log_joint.size
-    rows, priors, _ = log_joint.expand_parts(guide.loc, guide.factor.given_theta())
-    hessian = rows.hessian + priors.hessian
-    offset = guide.loc[:size] - log_joint.prior.centres()
+    likelihood, prior, _ = log_joint.expand_parts(guide.loc, guide.factor.given_theta())
+    hessian = likelihood.hessian + prior.hessian
+    offset = guide.loc[: log_joint.size] - log_joint.prior.centres()
 
-    # Step 1. Everything below is in a.
     groups = _groups(log_joint, hessian, offset)
     spans = [slice(*ends) for ends in pairwise(accumulate([len(group.mean) for group in groups], initial=0))]
     to_b = torch.cat([group.directions for group in groups])
-    data_root = rows.hessian.root @ to_b.T
-    fixed_root = priors.hessian.root[len(log_joint.likelihood.basis) :] @ to_b.T
-    prior_precisions = to_b.square() @ hessian.diagonal
-
-    # As a scale shrinks, its entries must go to the prior's centre, whatever the prior's shape. So a prior's gradient
-    # is taken as a Normal's about that centre, and any remainder is not rescaled.
-    data_gradient = to_b @ rows.gradient[:size]
-    prior_gradient = to_b @ (-hessian.diagonal * offset)
-    fixed_gradient = to_b @ priors.gradient[:size] - prior_gradient
-    # What θ does to the rows' gradient, beyond scaling it.
-    theta_response = -to_b @ rows.hessian.cross - torch.outer(data_gradient, information_gradient)
-
-    # Step 2. Reversing the order makes the upper triangle of a QR factorisation a lower one.
-    reversed_root = triangular_root(torch.cat([data_root, fixed_root, prior_precisions.sqrt().diag()]).flip(1))
-    root, inverse = reversed_root.flip(0, 1), invert_upper(reversed_root).flip(0, 1)
+    quadratic = _quadratic(likelihood, prior, to_b, offset, information_gradient)
+    root, inverse = _lower_root(quadratic)
 
     stages: list[Stage] = []
-    earlier_axes = to_b.new_zeros(0, 0)  # (a, c) of the stages so far
+    earlier_axes, earlier_means = to_b.new_zeros(0, 0), to_b.new_zeros(0)  # v[earlier] = axes · c, and c's mean
     for at, (group, own) in enumerate(zip(groups, spans, strict=True)):
-        # Step 3.
-        prior_root = torch.cat([prior_precisions[own, None].sqrt() * inverse[own, own], fixed_root @ inverse[:, own]])
-        _, rotation = torch.linalg.eigh(prior_root.T @ prior_root)
-        moves = inverse[:, own] @ rotation  # (a, c): each coordinate's move, with the later stages following
-        later = slice(own.stop, None)
-
-        prior_shares = [prior_precisions[span] @ moves[span].square() for span in spans[at:]]
-        blur = torch.stack([(data_root @ moves).square().sum(0) + LEAST_SHARE, *prior_shares[1:]])
-        shares = Parts(blur.sum(0), prior_shares[0], (fixed_root @ moves).square().sum(0))
-        gradients = Parts(
-            data=data_gradient @ moves + prior_gradient[later] @ moves[later],
-            prior=prior_gradient[own] @ moves[own],
-            fixed=fixed_gradient @ moves,
-        )
+        rotation = _rotation(quadratic, inverse[:, own], own)
+        moves = inverse[:, own] @ rotation
+        shares, blur = _shares(quadratic, moves, spans[at:])
+        gradients = _gradients(quadratic, moves, own)
         earlier_response = -(rotation.T @ root[own, : own.start] @ earlier_axes).T
-        earlier_means = torch.cat([to_b.new_zeros(0), *(stage.mean for stage in stages)])
         stage = Stage(
             scale=group.scale,
             directions=moves[own].T @ group.directions,
             mean=rotation.T @ (root[own, own] @ group.mean),
             shares=shares,
-            gradients=gradients._replace(data=gradients.data - earlier_means @ earlier_response),
-            response=torch.cat([theta_response.T @ moves, earlier_response]),
-            blur=blur / blur.sum(0),
+            gradients=gradients._replace(data=gradients.data - earlier_means @ earlier_response),  # `given` is not Δc
+            response=torch.cat([quadratic.theta_response.T @ moves, earlier_response]),
+            blur=blur,
             null_spaces=group.null_spaces,
             stretch=_stretch(log_joint, guide, hessian, group),
         )
         stages.append(stage)
         earlier_axes = torch.block_diag(earlier_axes, moves[own])
+        earlier_means = torch.cat([earlier_means, stage.mean])
     return stages
+
+
+def _quadratic(
+    likelihood: Expansion, prior: Expansion, to_b: Tensor, offset: Tensor, information_gradient: Tensor
+) -> _Quadratic:
+    """`offset` is the guide's mean less the priors' centre.
+
+    As a scale shrinks, its entries must go to that centre, whatever the prior's shape. So the gradient that is rescaled
+    with the prior is a Normal's about it, and any remainder is left unscaled.
+    """
+    size = len(offset)
+    of_data = to_b @ likelihood.gradient[:size]
+    of_prior = to_b @ (-prior.hessian.diagonal * offset)
+    intercept_root = prior.hessian.root[prior.hessian.core.diagonal() > 0]
+    return _Quadratic(
+        data_root=likelihood.hessian.root @ to_b.T,
+        prior_precisions=to_b.square() @ prior.hessian.diagonal,
+        unscaled_root=intercept_root @ to_b.T,
+        gradients=Parts(of_data, of_prior, to_b @ prior.gradient[:size] - of_prior),
+        theta_response=-to_b @ likelihood.hessian.cross - torch.outer(of_data, information_gradient),
+    )
+
+
+def _lower_root(quadratic: _Quadratic) -> tuple[Tensor, Tensor]:
+    """R and R⁻¹. Reversing the order of v makes the upper triangle of a QR factorisation a lower one."""
+    stacked = torch.cat([quadratic.data_root, quadratic.unscaled_root, quadratic.prior_precisions.sqrt().diag()])
+    upper = triangular_root(stacked.flip(1))
+    return upper.flip(0, 1), invert_upper(upper).flip(0, 1)
+
+
+def _rotation(quadratic: _Quadratic, moves: Tensor, own: slice) -> Tensor:
+    """V. The intercept's prior is diagonalised with the stage's own, which is exact where neither is rescaled."""
+    prior_root = torch.cat([quadratic.prior_precisions[own, None].sqrt() * moves[own], quadratic.unscaled_root @ moves])
+    return torch.linalg.eigh(prior_root.T @ prior_root).eigenvectors
+
+
+def _shares(quadratic: _Quadratic, moves: Tensor, spans: list[slice]) -> tuple[Parts, Tensor]:
+    """The split of each move's unit precision, and of its data part into `blur`. `spans` begin with the stage's own."""
+    of_own_prior, *of_later_priors = (quadratic.prior_precisions[span] @ moves[span].square() for span in spans)
+    of_rows = (quadratic.data_root @ moves).square().sum(0) + LEAST_SHARE
+    sources = torch.stack([of_rows, *of_later_priors])
+    shares = Parts(sources.sum(0), of_own_prior, (quadratic.unscaled_root @ moves).square().sum(0))
+    return shares, sources / shares.data
+
+
+def _gradients(quadratic: _Quadratic, moves: Tensor, own: slice) -> Parts:
+    """Along each move. As in `_shares`, the later stages' priors count with the rows."""
+    data, prior, unscaled = quadratic.gradients
+    later = slice(own.stop, None)
+    return Parts(data @ moves + prior[later] @ moves[later], prior[own] @ moves[own], unscaled @ moves)
 
 
 def _groups(log_joint: LogJoint, hessian: Hessian, offset: Tensor) -> list[_Group]:
@@ -123,9 +162,9 @@ def _groups(log_joint: LogJoint, hessian: Hessian, offset: Tensor) -> list[_Grou
 
         is_whole, directions, means, null_spaces = is_member.clone(), [], [], []
         for prior in priors:
-            if is_low_rank(len(prior), len(log_joint.basis)):
+            if is_low_rank(len(prior), len(log_joint.hessian_basis)):
                 sds = diagonal_sds(hessian.root, hessian.diagonal)[prior.entries]
-                space = RowSpace.of(log_joint.basis, prior.entries, sds)
+                space = RowSpace.of(log_joint.hessian_basis, prior.entries, sds)
                 seen, unseen = space.split(offset[prior.entries] / sds)
                 is_whole[prior.entries] = False
                 directions.append(space.directions(len(offset)))

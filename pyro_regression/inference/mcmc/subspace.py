@@ -66,12 +66,18 @@ class Subspace:
     def of(cls, log_joint: LogJoint, guide: Estimate) -> Self:
         """Without a wide Normal group, it is the whole space."""
         priors = log_joint.prior.on_entries
-        wide = [each for each in priors if each.density.kind is Normal and is_low_rank(len(each), len(log_joint.basis))]
+        wide = [
+            each
+            for each in priors
+            if each.density.kind is Normal and is_low_rank(len(each), len(log_joint.hessian_basis))
+        ]
         if not wide:
             return cls(log_joint, guide)
 
         b = guide.loc[: log_joint.size]
-        spaces = [RowSpace.of(log_joint.basis, prior.entries, prior.density.scale / prior.unit) for prior in wide]
+        spaces = [
+            RowSpace.of(log_joint.hessian_basis, prior.entries, prior.density.scale / prior.unit) for prior in wide
+        ]
         is_kept, centre = torch.ones_like(b, dtype=torch.bool), torch.zeros_like(b)
         for prior in wide:
             is_kept[prior.entries] = False
@@ -87,7 +93,7 @@ class Subspace:
             start += space.span.shape[1]
         smaller = _restricted(log_joint, centre, directions, on_entries)
         hidden = tuple((space, prior.density.learned) for space, prior in zip(spaces, wide, strict=True))
-        return cls(smaller, _projected(guide, a, smaller.basis, directions), hidden, centre, directions)
+        return cls(smaller, _projected(guide, a, smaller.hessian_basis, directions), hidden, centre, directions)
 
     def lift(self, a: Tensor, theta: Tensor, generator: torch.Generator) -> Tensor:
         """A draw of b for each row of `a`."""

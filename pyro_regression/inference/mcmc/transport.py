@@ -10,8 +10,13 @@ its posterior *given that θ*, in stages: the entries under each learned scale, 
 (`Stage`). For Gaussian rows whose coefficients share one Normal prior, that approximation is exact.
 
 x holds each stage's noise in turn, and then θ's.
+
+Wide data take one of two routes. `Subspace` removes the directions that no row sees before the chains begin, which
+needs a Normal prior. Under any other, they stay in a stage as a `NullSpace`. That has a few more coordinates in x than
+in b, and gives the spare ones a standard Normal density, which is counted with the log Jacobian.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,6 +41,7 @@ class Transport:
     centre: Tensor  # of the priors, which the stages add to
     reference: Sites  # the hyperparameters at the guide's mean
     reference_information: Tensor  # the family's, there
+    log_share: Callable[[Tensor, Tensor], Tensor] | None = None  # of the posterior at (b, θ), where it is split by mode
 
     @classmethod
     def of(cls, log_joint: LogJoint, guide: Estimate) -> Self:
@@ -58,7 +64,13 @@ class Transport:
     def log_prob(self, x: Tensor) -> Tensor:
         """For x (chain, coordinate), up to a constant."""
         b, theta, log_jacobian = self.forward(x)
-        return self.log_joint.log_prob(b, theta) + log_jacobian
+        log_prob = self.log_joint.log_prob(b, theta) + log_jacobian
+        return log_prob if self.log_share is None else log_prob + self.log_share(b, theta)
+
+    def log_jacobian_constant(self) -> Tensor:
+        """What `forward` leaves out. There must be no null space."""
+        directions = torch.cat([stage.directions for stage in self.stages])
+        return torch.linalg.slogdet(directions).logabsdet + torch.linalg.slogdet(self.theta_map.factor).logabsdet
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """b, θ and the log Jacobian, up to a constant."""
@@ -67,12 +79,12 @@ class Transport:
         sites = self.log_joint.hyperparameters.constrain(theta[:, None])
 
         # How θ differs from the guide's mean: in the information of a row, and in the width of each stage's prior.
-        information = self.log_joint.model.information(sites) / self.reference_information
+        information_ratio = self.log_joint.model.information(sites) / self.reference_information
         widths = [self._width(stage, sites) for stage in self.stages]
 
         b, given, log_jacobians = self.centre, self._theta_change(theta, sites), []
         for at, (stage, noise) in enumerate(zip(self.stages, noises, strict=True)):
-            b, coordinates, log_jacobian = stage.add_to(b, noise, given, information, widths[at:])
+            b, coordinates, log_jacobian = stage.add_to(b, noise, given, information_ratio, widths[at:])
             log_jacobians.append(log_jacobian)
             if stage is not self.stages[-1]:
                 given = torch.cat([given, coordinates], dim=1)

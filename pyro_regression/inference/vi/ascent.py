@@ -1,7 +1,7 @@
 """Repeat natural-gradient steps, damped where need be, until they stop moving.
 
-`init` and `step` follow BlackJAX: the state is immutable, and a step returns the next one. A step is taken at full
-rate if it raises the ELBO, and otherwise tried again at a lower one.
+`init` and `step` follow BlackJAX: the state is immutable, and a step returns the next one. A step is accepted if it
+raises the ELBO or, when it is already tiny, if the next would be shorter. Otherwise it is tried at a lower rate.
 """
 
 import math
@@ -16,7 +16,8 @@ from pyro_regression.tensors import EPSILON
 # Tolerances, in posterior sds from the optimum.
 EXACT = 1e-6  # for a MAP, whose digits users compare with other libraries'
 CLOSE = 5e-3  # for a guide: a third of the Monte Carlo error of its draws
-ROUGH = 0.3  # for a start
+NEAR = 0.1  # for the mode that a guide starts from, and that default priors are held against
+ROUGH = 0.3  # for a start on the way to that
 NEGLIGIBLE = 0.02  # rounding or quadrature error that stalls a step this short does no harm
 QUADRATIC = 0.5  # within this, the expansion is trusted for one last step without a look at its result
 

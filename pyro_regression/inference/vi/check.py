@@ -26,18 +26,19 @@ FAR_BELOW = ACCEPTABLE / 20
 
 @dataclass(frozen=True)
 class Reported:
-    """What a report shows, up to units and transforms: the entries of (b, θ), and the intercept at X = 0."""
+    """The entries of (b, θ), and then the combinations of them that a report shows, such as the intercept at X = 0."""
 
     names: list[str]
-    rows: Tensor  # (combination, b and θ): what is reported beyond the entries
+    rows: Tensor  # (combination, b and θ)
 
     @classmethod
     def of(cls, model: Model) -> Self:
         layout = model.layout
-        intercept = [] if model.intercept is None else ["the intercept"]
-        row = layout.row_at(torch.zeros_like(model.coefficients.centre))
-        names = [*intercept, *map(repr, model.features), *layout.hyperparameters.names, *intercept]
-        return cls(names, pad(row[: len(intercept)], (0, len(layout.hyperparameters))))
+        names = [name for term in layout.terms for name in term.entry_names] + layout.hyperparameters.names
+        combinations = layout.combinations()
+        rows = torch.cat([layout.unit.new_zeros(0, layout.size), *(each.rows for each in combinations)])
+        names += [name for each in combinations for name in each.names]
+        return cls(names, pad(rows, (0, len(layout.hyperparameters))))
 
     def at(self, points: Tensor) -> Tensor:
         return torch.cat([points, points @ self.rows.T], dim=-1)
@@ -49,8 +50,8 @@ class Reported:
 def guide_error(log_joint: LogJoint, loc: Tensor, factor: JointFactor, generator: torch.Generator) -> float:
     """The largest relative error to be expected in any sd of a converged full-rank guide.
 
-    With δ = log p − log q as a function of the guide's standard noise, and a the unit vector along which a parameter
-    varies, that parameter's sd is off by about ½ · E (a · ∇δ)².
+    With δ = log p − log q as a function of the guide's standard noise, and e the unit vector along which a parameter
+    varies, that parameter's sd is off by about ½ · E (e · ∇δ)².
     """
     reported = Reported.of(log_joint.model)
     variances = reported.variances(factor)
@@ -78,10 +79,10 @@ def narrowing(log_joint: LogJoint, variances: Tensor, hessian: Hessian) -> float
         known = sum(data_shares[prior.entries].sum() for prior in priors)
         at = log_joint.size + log_joint.hyperparameters.names.index(name)
         expected[at] = expected[at].clamp(min=1 / (LOG_SD_INFORMATION * (known + 1)))
-    factor, worst = (expected / variances).sqrt().max(0)
-    if factor > MUCH_NARROWER:
+    ratio, worst = (expected / variances).sqrt().max(0)
+    if ratio > MUCH_NARROWER:
         warn(
-            f"This guide's intervals are too narrow, by a factor of {factor:.1f} for {reported.names[worst]}, because "
+            f"This guide's intervals are too narrow, by a factor of {ratio:.1f} for {reported.names[worst]}, because "
             "it misses how the parameters depend on each other. Use guide='auto'."
         )
-    return float(factor)
+    return float(ratio)

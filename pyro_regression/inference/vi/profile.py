@@ -51,7 +51,7 @@ def _first_inverse_hessian(log_joint: LogJoint) -> Tensor:
     """As if each hyperparameter were the log sd of as many values as the data can tell it about."""
     sizes = {name: sum(map(len, priors)) for name, priors in log_joint.prior.learned_scales.items()}
     counts = [min(sizes.get(name, log_joint.size), log_joint.moments.count) for name in log_joint.hyperparameters.names]
-    return (1 / (LOG_SD_INFORMATION * log_joint.basis.new_tensor(counts))).diag()
+    return (1 / (LOG_SD_INFORMATION * log_joint.hessian_basis.new_tensor(counts))).diag()
 
 
 def _updated(inverse: Tensor, move: Tensor, change: Tensor) -> Tensor:

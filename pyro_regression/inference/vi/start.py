@@ -25,7 +25,7 @@ def cold_start(log_joint: LogJoint) -> Estimate:
     information = log_joint.model.information(log_joint.hyperparameters.constrain(theta))
     values = max(log_joint.moments.count, log_joint.size, FEWEST_VALUES)
     hessian = Hessian(
-        basis=log_joint.basis,
+        basis=log_joint.hessian_basis,
         core=pad(log_joint.likelihood.design.gram * information, (0, len(log_joint.prior.on_rows)) * 2),
         diagonal=log_joint.prior.precisions(theta),
         cross=b.new_zeros(len(b), len(theta)),
@@ -41,8 +41,7 @@ def _first_theta(log_joint: LogJoint) -> Tensor:
     if model.family.least_squares and log_joint.size <= moments.count / 2:
         for at, sigma in enumerate(model.free):
             residual = max(moments.span(model.has_intercept).residual, log_joint.prior.residual_floor)
-            guess = sigma.transform.inv(theta.new_tensor(residual / moments.count**0.5))
-            theta[at] = guess.where(guess.isfinite(), theta[at])
+            theta[at] = sigma.start_near(theta.new_tensor(residual / moments.count**0.5))
     return theta
 
 

@@ -11,7 +11,7 @@ import torch
 
 from pyro_regression.guides import Delta
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.vi.ascent import ROUGH, Budget, maximize
+from pyro_regression.inference.vi.ascent import NEAR, Budget, Optimum, maximize
 from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
 from pyro_regression.inference.vi.step import Estimate, Goal
 
@@ -20,11 +20,12 @@ FEWEST_ROWS, ROWS_PER_COLUMN = 30_000, 200
 LARGEST_SHARE = 1 / 4  # of the rows: a larger sample would save nothing
 STEPS_ON_SAMPLE = 20
 SLOWEST_CONTRACTION = 0.5
-NEAR = 0.05  # posterior sds, from where one full step is enough
+ONE_STEP_AWAY = 0.05  # posterior sds, from where one full step is enough
 
 
 class WarmStart(NamedTuple):
     estimate: Estimate
+    mode: Optimum  # of the sample
     contraction: float  # of its last steps, which full steps will at least match
 
 
@@ -37,22 +38,23 @@ def warm_start(log_joint: LogJoint, budget: Budget) -> WarmStart | None:
     sample = LogJoint.of(log_joint.model, rows, log_joint.moments, residual_floor=log_joint.prior.residual_floor)
     sample = replace(sample, likelihood=replace(sample.likelihood, weight=len(log_joint.rows) / len(rows)))
     start = with_b_roughly_right(sample, cold_start(sample), budget)
-    found = maximize(sample, start, Goal(Delta, ROUGH), budget.of(STEPS_ON_SAMPLE))
-    return _refined(log_joint, smoothed(log_joint, found.estimate)) if found.converged else None
+    found = maximize(sample, start, Goal(Delta, NEAR), budget.of(STEPS_ON_SAMPLE))
+    return _refined(log_joint, found) if found.converged else None
 
 
-def _refined(log_joint: LogJoint, estimate: Estimate) -> WarmStart:
+def _refined(log_joint: LogJoint, mode: Optimum) -> WarmStart:
+    estimate = smoothed(log_joint, mode.estimate)
     factor = estimate.hessian.inverse
     loc, length, contraction = estimate.loc, torch.inf, 1.0
-    while length * contraction > NEAR:
+    while length * contraction > ONE_STEP_AWAY:
         point = loc[None].clone().requires_grad_()
         (gradient,) = torch.autograd.grad(log_joint.log_prob(*point.tensor_split([log_joint.size], dim=1)), point)
         whitened = factor.transpose_times(gradient[0])
         new_length = float(whitened.norm())
         if not new_length < SLOWEST_CONTRACTION * length:  # the sample misjudges a direction, such as a rare level's
-            return WarmStart(estimate, 1.0)
+            return WarmStart(estimate, mode, 1.0)
         estimate = estimate._replace(loc=loc)
         contraction = new_length / length if length < torch.inf else 1.0
         length = new_length
         loc = loc + factor.times(whitened)
-    return WarmStart(estimate._replace(loc=loc), contraction)
+    return WarmStart(estimate._replace(loc=loc), mode, contraction)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pyro.distributions as dist
 from torch import Tensor
@@ -21,10 +21,23 @@ class Parameter:
     labels: tuple[str, ...] = ()  # of a vector's entries
 
 
+class Combinations(NamedTuple):
+    """Reported values that are not entries of b themselves, but are linear in it."""
+
+    names: list[str]
+    rows: Tensor  # (value, b)
+
+
+class Place(NamedTuple):
+    """Where a term stands in the model."""
+
+    start: int  # of its entries in b
+    size: int  # of all of b
+    row_at: Callable[[Tensor], Tensor]  # the row (1, b) that gives the linear predictor at these values of X's columns
+
+
 # Draws one site from its prior. `pyro.sample` is one way.
 Sampler: TypeAlias = Callable[[Parameter, dist.Distribution], Tensor]
-# The row that takes b to the linear predictor at these values of X's columns.
-RowAt: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class Term:
@@ -54,10 +67,18 @@ class Term:
 
     @staticmethod
     def effect(sites: Sites, X: Any) -> Tensor:
-        """What it adds to the linear predictor (…, row). X is a tensor or `SparseRows`."""
+        """What it adds to the linear predictor (…, row). X is a tensor or `SparseRows`.
+
+        It is static here because a path has sites without a model. A term that needs its fields may make it a method.
+        """
         raise NotImplementedError
 
     # The term in b
+
+    @property
+    def log_det(self) -> Tensor | float:
+        """Of the linear map from its sites to the values that its `priors` apply to."""
+        return 0.0
 
     def values(self, b: Tensor, sites: Sites) -> Sites:
         """What `sample` would return, from its own part of b."""
@@ -71,8 +92,18 @@ class Term:
         """What multiplies its part of b, for rows of [1, X − centre] or linear combinations of such."""
         return rows[:, :0]
 
-    def priors(self, start: int, row_at: RowAt) -> list[LinearPrior[Any]]:
-        """The same priors as in `sample`, on a b whose entries from `start` on are this term's."""
+    def priors(self, place: Place) -> list[LinearPrior[Any]]:
+        """The same priors as in `sample`, on b."""
+        return []
+
+    @property
+    def entry_names(self) -> list[str]:
+        """For messages."""
+        names = [name for each in self.parameters for name in list(map(repr, each.labels)) or [f"the {each.name}"]]
+        return names[: len(self.unit)]
+
+    def combinations(self, place: Place) -> list[Combinations]:
+        """What a guide must get right beside its entries."""
         return []
 
 

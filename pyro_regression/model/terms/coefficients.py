@@ -7,11 +7,13 @@ from typing import Any
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyro_regression.model.hyperparameters import Hyperparameter, Sites
-from pyro_regression.model.terms.base import Parameter, RowAt, Sampler, Term
+from pyro_regression.model.terms.base import Combinations, Parameter, Place, Sampler, Term
 from pyro_regression.model.terms.densities import LocationScale
 from pyro_regression.model.terms.linear_priors import EntryPrior, LinearPrior, as_index
+from pyro_regression.model.terms.recoding import Recoded, Recoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,8 @@ class Coefficients(Term):
     features: tuple[str, ...]
     groups: tuple[ColumnGroup, ...]
     hyperparameters: tuple[Hyperparameter, ...]  # the learned scales
+    recoding: Recoding | None  # to the values that the groups' densities apply to, where those are not `coef` itself
+    level: Tensor
     centre: Tensor  # what each column is centred at in b: its mean beside an `Intercept`, and otherwise zero
     unit: Tensor
 
@@ -50,7 +54,15 @@ class Coefficients(Term):
             return {"coef": self.unit}
         return {"coef": sampler(self.parameters[0], self.distribution(sites))}
 
+    @property
+    def log_det(self) -> Tensor | float:
+        return 0.0 if self.recoding is None else self.recoding.log_det
+
     def distribution(self, sites: Sites) -> dist.Distribution:
+        independent = self._independent(sites)
+        return independent if self.recoding is None else Recoded(independent, self.recoding)
+
+    def _independent(self, sites: Sites) -> dist.Distribution:
         """Each column's density, side by side."""
         if len(self.groups) == 1:
             return self.groups[0].density.distribution(sites)
@@ -70,19 +82,29 @@ class Coefficients(Term):
         return by_row.T.reshape(*coef.shape[:-1], len(X))
 
     def values(self, b: Tensor, sites: Sites) -> Sites:
-        return {"coef": b * self.unit}
+        values = b * self.unit
+        return {"coef": values if self.recoding is None else self.recoding.coef(values)}
 
     def entries(self, sites: Sites) -> list[Tensor]:
-        return [sites["coef"] / self.unit]
+        values = sites["coef"] if self.recoding is None else self.recoding.values(sites["coef"])
+        return [values / self.unit]
 
     def columns(self, rows: Tensor, centre: Tensor) -> Tensor:
-        return (rows[:, 1:] + rows[:, :1] * (centre - self.centre)) * self.unit
+        X = rows[:, 1:] + rows[:, :1] * (centre - self.centre)
+        return (X if self.recoding is None else self.recoding.design(X)) * self.unit
 
-    def priors(self, start: int, row_at: RowAt) -> list[LinearPrior[Any]]:
+    def priors(self, place: Place) -> list[LinearPrior[Any]]:
         return [
-            EntryPrior(group.density, as_index(start + group.columns), self.unit[group.columns])
+            EntryPrior(group.density, as_index(place.start + group.columns), self.unit[group.columns])
             for group in self.groups
         ]
+
+    def combinations(self, place: Place) -> list[Combinations]:
+        if self.recoding is None:
+            return []
+        names = [repr(self.features[column]) for column in self.recoding.columns.tolist()]
+        others = (place.start, place.size - place.start - len(self.unit))
+        return [Combinations(names, pad(self.recoding.inverse_rows * self.unit, others))]
 
     def _side_by_side(self, parts: list[Tensor]) -> Tensor:
         """The groups' values (…, column) in the order of the features."""

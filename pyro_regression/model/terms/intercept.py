@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyro_regression.model.hyperparameters import Hyperparameter, Sites
-from pyro_regression.model.terms.base import Parameter, RowAt, Sampler, Term
+from pyro_regression.model.terms.base import Combinations, Parameter, Place, Sampler, Term
 from pyro_regression.model.terms.densities import Density
 from pyro_regression.model.terms.linear_priors import LinearPrior, RowPrior
 
@@ -53,8 +54,11 @@ class Intercept(_Constant):
     def columns(self, rows: Tensor, centre: Tensor) -> Tensor:
         return rows[:, :1] * self.unit
 
-    def priors(self, start: int, row_at: RowAt) -> list[LinearPrior[Any]]:
-        return [RowPrior(self.density, row_at(self.anchor), self.level)]
+    def priors(self, place: Place) -> list[LinearPrior[Any]]:
+        return [RowPrior(self.density, place.row_at(self.anchor), self.level)]
+
+    def combinations(self, place: Place) -> list[Combinations]:
+        return [Combinations(self.entry_names, place.row_at(torch.zeros_like(self.centre)))]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

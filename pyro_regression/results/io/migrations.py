@@ -21,6 +21,7 @@ def _from_format_1(record: Record) -> Record:
     model["free"] = list(hyperparameters.values())
     model["terms"] = [*_intercept_from_format_1(old, bounded), _coefficients_from_format_1(old, scale)]
     model["description"] = old["description"]
+    model["baselines"] = {}
     model["formula"] = None
     if old["formula"] is not None:
         from pyro_regression.data.formula.migration import from_format_1  # formulaic is slow to import
@@ -60,6 +61,8 @@ def _coefficients_from_format_1(model: Record, scale: Record | None) -> Record:
         "features": model["features"],
         "groups": groups,
         "scales": [] if scale is None else [scale],
+        "recoding": None,
+        "level": np.zeros(()),
         "centre": model["coordinates"]["centre"],
         "unit": unit[len(unit) - len(model["features"]) :],
     }

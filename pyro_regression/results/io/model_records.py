@@ -24,6 +24,7 @@ from pyro_regression.model.terms import (
     LocationScale,
     Term,
 )
+from pyro_regression.model.terms.recoding import Recoding
 from pyro_regression.priors import Flat, Laplace, Normal, Prior
 from pyro_regression.results.io.migrations import Record
 from pyro_regression.tensors import moved
@@ -57,6 +58,7 @@ def model_record(model: Model) -> Record:
         "row_count": model.row_count,
         "has_offset": model.has_offset,
         "description": model.description,
+        "baselines": model.baselines,
         "dtype": str(model.dtype).removeprefix("torch."),
     }
 
@@ -79,6 +81,7 @@ def model_from(record: Record, family: Family | None) -> Model:
         row_count=record["row_count"],
         has_offset=record["has_offset"],
         description=record["description"],
+        baselines=record["baselines"],
     )
     return moved(model, CPU, choose_dtype(record["dtype"]))
 
@@ -112,6 +115,8 @@ def _term_record(term: Term) -> Record:
                 "features": list(term.features),
                 "groups": [{"columns": each.columns, "density": _density_record(each.density)} for each in term.groups],
                 "scales": list(map(_hyperparameter_record, term.hyperparameters)),
+                "recoding": term.recoding and _recoding_record(term.recoding),
+                "level": term.level,
                 "centre": term.centre,
                 "unit": term.unit,
             }
@@ -138,10 +143,20 @@ def _term_from(record: Record) -> Term:
                 features=tuple(record["features"]),
                 groups=tuple(groups),
                 hyperparameters=tuple(map(_hyperparameter_from, record["scales"])),
+                recoding=record["recoding"] and _recoding_from(record["recoding"]),
+                level=_tensor(record["level"]),
                 centre=_tensor(record["centre"]),
                 unit=_tensor(record["unit"]),
             )
     raise KeyError(record["term"])
+
+
+def _recoding_record(recoding: Recoding) -> Record:
+    return {"columns": recoding.columns, "rows": recoding.rows.double(), "shift": recoding.shift}
+
+
+def _recoding_from(record: Record) -> Recoding:
+    return Recoding.of(_tensor(record["columns"]), _tensor(record["rows"]), _tensor(record["shift"]))
 
 
 def _hyperparameter_record(each: Hyperparameter) -> Record:

@@ -1,0 +1,119 @@
+"""Draw from a posterior with several modes.
+
+The guides at the modes split the posterior into parts,  p = Σₖ p · rₖ,  with responsibilities
+
+    rₖ(b, θ) ∝ exp(ELBOₖ) · tₖ(b, θ),
+
+where tₖ is the guide with a Student-t's tails. Any such split is exact, and each part has one mode, so it gets chains
+and a transport of its own. Its mass is then found by bridge sampling between its draws and a Normal (Meng and Wong
+1996), and the parts' draws are mixed in those proportions.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from pyro_regression.guides import MultivariateNormal
+from pyro_regression.inference.mcmc.chains import Tick
+from pyro_regression.inference.mcmc.correction import Correction, Effort, convergence_of, sample
+from pyro_regression.inference.mcmc.diagnostics import Convergence
+from pyro_regression.inference.mcmc.subspace import Subspace
+from pyro_regression.inference.mcmc.transport import Transport
+from pyro_regression.inference.vi.ascent import Optimum
+from pyro_regression.linalg.dense import eye
+from pyro_regression.randomness import randn
+
+TAIL_DF = 2.0  # a mode that follows one heavy-tailed row has such tails itself
+# A part with less of the mass than this needs, and gets, only so much of the usual effort. It is judged in the mixture.
+MAJOR, LEAST_EFFORT = 0.25, 0.05
+BRIDGE_ITERATIONS = 50  # of a fixed point that gains about a digit in each
+POINTS_AT_ONCE = 400
+
+
+@dataclass(frozen=True)
+class Responsibilities:
+    locs: Tensor  # (mode, b and θ)
+    whitenings: Tensor  # (mode, b and θ, noise): the transposed inverses of the guides' factors
+    log_heights: Tensor  # (mode)
+
+    @classmethod
+    def of(cls, modes: Sequence[Optimum]) -> Self:
+        locs = torch.stack([mode.estimate.loc for mode in modes])
+        factors = [mode.estimate.hessian.inverse for mode in modes]
+        transposed = torch.stack([factor.times(eye(locs.shape[1], locs)) for factor in factors])
+        log_heights = locs.new_tensor([mode.last.value for mode in modes]) - torch.stack([f.log_det() for f in factors])
+        return cls(locs, torch.linalg.inv(transposed), log_heights)
+
+    def log_share(self, mode: int, b: Tensor, theta: Tensor) -> Tensor:
+        """log rₖ at a batch of points."""
+        noise = (torch.cat([b, theta], dim=1) - self.locs[:, None]) @ self.whitenings
+        log_kernels = -(TAIL_DF + self.locs.shape[1]) / 2 * (noise.square().sum(2) / TAIL_DF).log1p()
+        return (self.log_heights[:, None] + log_kernels).log_softmax(0)[mode]
+
+
+class _Part(NamedTuple):
+    correction: Correction
+    log_mass: Tensor
+
+
+def correct_modes(modes: Sequence[Optimum], draws: int, generator: torch.Generator, tick: Tick) -> Correction:
+    responsibilities = Responsibilities.of(modes)
+    expected = responsibilities.locs.new_tensor([mode.last.value for mode in modes]).softmax(0).tolist()
+
+    def part(at: int) -> _Part:
+        log_joint = modes[at].log_joint
+        guide = modes[at].estimate.as_kind(MultivariateNormal)
+        transport = Transport.of(log_joint, guide)
+        transport = replace(transport, log_share=lambda b, theta: responsibilities.log_share(at, b, theta))
+        effort = Effort(draws, min(max(expected[at] / MAJOR, LEAST_EFFORT), 1.0))
+        correction = sample(transport, Subspace(log_joint, guide), effort, generator, tick)
+        return _Part(correction, _log_mass(transport, correction.x.flatten(0, 1), generator))
+
+    parts = [part(at) for at in range(len(modes))]
+    return _mixed([each.correction for each in parts], torch.stack([each.log_mass for each in parts]), generator)
+
+
+@torch.no_grad()
+def _log_mass(transport: Transport, x: Tensor, generator: torch.Generator) -> Tensor:
+    """The log of the integral of the transport's density, from its draws `x`, up to a constant that all parts share."""
+    mean, sd = x.mean(0), x.std(0)
+    proposals = mean + sd * randn(*x.shape, generator=generator)
+
+    def log_ratios(points: Tensor) -> Tensor:
+        log_densities = torch.cat([transport.log_prob(piece) for piece in points.split(POINTS_AT_ONCE)])
+        log_normal = ((points - mean) / sd).square().sum(1) / -2 - sd.log().sum()
+        return (log_densities - log_normal).nan_to_num(-math.inf, -math.inf, -math.inf)
+
+    at_draws, at_proposals = log_ratios(x), log_ratios(proposals)
+    log_mass = at_draws.median()
+    for _ in range(BRIDGE_ITERATIONS):  # the optimal bridge for samples of equal size, as a fixed point
+        log_mass = (
+            log_mass + ((at_proposals - log_mass).sigmoid().mean() / (log_mass - at_draws).sigmoid().mean()).log()
+        )
+    return log_mass + transport.log_jacobian_constant()
+
+
+def _mixed(parts: Sequence[Correction], log_masses: Tensor, generator: torch.Generator) -> Correction:
+    """Each part fills its exact share of the places (chain, draw), chosen at random."""
+    masses = log_masses.nan_to_num(-math.inf).softmax(0)
+    shape = parts[0].x.shape[:2]
+    ranks = torch.randperm(shape.numel(), generator=generator, device=generator.device)
+    choice = torch.searchsorted(masses.cumsum(0)[:-1], (ranks.double() + 0.5) / len(ranks))
+    places = torch.arange(len(ranks), device=ranks.device)
+    sites = {
+        name: torch.stack([part.sites[name].flatten(0, 1) for part in parts])[choice, places].unflatten(0, shape)
+        for name in parts[0].sites
+    }
+    major = [part for part, mass in zip(parts, masses, strict=True) if mass >= min(MAJOR, masses.max())]
+    judged = [convergence_of(sites.values()), *(each.convergence for each in major)]
+    return parts[0]._replace(
+        sites=sites,
+        convergence=Convergence(max(each.r_hat for each in judged), min(each.ess for each in judged)),
+        divergences=sum(each.divergences for each in major),
+        transitions=sum(each.transitions for each in major),
+        passes=sum(each.passes for each in parts),
+    )

@@ -1,0 +1,148 @@
+"""Look for other modes, where the posterior need not be log-concave.
+
+- Heavy-tailed rows can follow a few far rows or ignore them. So start also from fits to the bulk of the rows.
+- A tight prior with a free sigma can win, with the rows' misfit put down to noise, or lose. So start also from fits
+  under a far tighter prior and a far wider one.
+
+Any other model pays nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pyro_regression.data.bulk import bulks
+from pyro_regression.guides import Delta, Guide, MultivariateNormal
+from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.vi.ascent import NEAR, ROUGH, Budget, Optimum, maximize
+from pyro_regression.inference.vi.optimum import Start, find_optimum, from_mode, is_coupled
+from pyro_regression.inference.vi.profile import maximize_profile
+from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
+from pyro_regression.inference.vi.step import Estimate, Goal
+from pyro_regression.model.terms import LocationScale
+
+NEAR_THE_BEST = 9.0  # in the ELBO. A mode with a ten-thousandth of the mass, a hundred sds away, doubles the variance
+HOPELESS = 12.0  # the same in Laplace's approximation, which is rougher
+SAME_MODE = 1.0  # posterior sds
+COVERED = 2.0  # of a guide's own sds
+SCAN_NUMBERS, FEWEST_ON_A_LINE, MOST_ON_A_LINE = 2**20, 16, 1000  # a line's points × rows, and bounds on its points
+STEPS_FROM_ELSEWHERE = 200
+TEMPERING = 1e3  # times wider, and narrower, that the priors are made for a start
+# A prior may hide a mode if it costs this much more than one unit of log density for each entry of b, or that much for
+# each row; or if it has this share of the rows' own precision about some entry.
+COSTLY, COSTLY_PER_ROW, TIGHT = 5.0, 1 / 3, 1 / 4
+
+
+def find_optima(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: Start | None = None) -> list[Optimum]:
+    """Those that count, the best first. A MAP has only the best."""
+    first = find_optimum(log_joint, kind, budget, start)
+    if not (relatives := list(_relatives(first))):
+        return [first]
+    log_joint = first.log_joint
+    budget = budget.of(min(budget.steps, STEPS_FROM_ELSEWHERE))
+    if is_coupled(log_joint, kind):  # the joint density may have no mode, so the guides go on from each other
+        others = [from_mode(log_joint, kind, budget, _by_profile(each, budget)) for each in relatives]
+    else:
+        modes = _point_modes(log_joint, relatives, budget)
+        others = [_guide_at(mode, kind, budget) for mode in modes if not _is_covered(mode, first)]
+
+    optima: list[Optimum] = []
+    for each in sorted([first, *others], key=lambda each: each.last.value, reverse=True):
+        if not optima or (each.last.value > optima[0].last.value - NEAR_THE_BEST and not _is_among(each, optima)):
+            optima.append(each)
+    return optima[:1] if kind is Delta else optima
+
+
+def _relatives(first: Optimum) -> Iterator[LogJoint]:
+    """Related densities, each of which favours one kind of mode."""
+    log_joint = first.log_joint
+    model, prior = log_joint.model, log_joint.prior
+    if not model.family.log_concave and (found := bulks(log_joint.rows, log_joint.moments)):
+        for rows in [log_joint.rows, *(bulk.rows for bulk in found)]:  # the first run may have begun from a sample
+            yield LogJoint.of(model, rows, log_joint.moments, residual_floor=prior.residual_floor)
+    has_rows_to_spare = 2 * log_joint.size < min(log_joint.moments.count, len(log_joint.rows))
+    if has_rows_to_spare and len(model.free) and not prior.learned_scales and _prior_may_hide_a_mode(first):
+        yield from (replace(log_joint, prior=prior.widened(ratio)) for ratio in (TEMPERING, 1 / TEMPERING))
+
+
+def _prior_may_hide_a_mode(first: Optimum) -> bool:
+    log_joint = first.log_joint
+    b, theta = first.estimate.loc.tensor_split([log_joint.size])
+    precisions, cost = log_joint.prior.precisions(theta), 0.0
+    for prior in log_joint.prior.proper:
+        if isinstance(prior.density, LocationScale):
+            cost += float(prior.log_prob(prior.density.loc, {}) - prior.log_prob(prior.values(b), {}))
+    for on_row in log_joint.prior.on_rows:
+        if isinstance(on_row.density, LocationScale):
+            precisions += on_row.density.precisions({}) * on_row.row[0].square()
+    if cost > min(log_joint.size + COSTLY, COSTLY_PER_ROW * log_joint.moments.count):
+        return True
+    of_rows = first.estimate.hessian.root[: len(log_joint.likelihood.basis)].square().sum(0)
+    return bool((precisions > TIGHT * of_rows).any())
+
+
+def _point_modes(log_joint: LogJoint, relatives: list[LogJoint], budget: Budget) -> list[Optimum]:
+    """Those that the relatives' modes lead to, and any that lie between the best and another."""
+    modes: list[Optimum] = []
+
+    def climb(loc: Tensor) -> None:
+        mode = maximize(log_joint, cold_start(log_joint)._replace(loc=loc), Goal(Delta, NEAR), budget)
+        if mode.converged and not _is_among(mode, modes):
+            modes.append(mode)
+            modes.sort(key=lambda each: each.last.value, reverse=True)
+
+    for relative in relatives:
+        start = with_b_roughly_right(relative, cold_start(relative), budget)
+        climb(maximize(relative, start, Goal(Delta, ROUGH), budget).estimate.loc)
+    for other in modes[1:]:
+        for peak in _peaks_between(modes[0], other):
+            climb(peak)
+    masses = [_laplace_log_mass(mode) for mode in modes]
+    return [mode for mode, mass in zip(modes, masses, strict=True) if not mass < max(masses) - HOPELESS]
+
+
+def _laplace_log_mass(mode: Optimum) -> float:
+    return mode.last.value + float(smoothed(mode.log_joint, mode.estimate).hessian.inverse.log_det())
+
+
+def _peaks_between(best: Optimum, other: Optimum) -> Tensor:
+    """The local maxima of the density on the line between two modes. Each row that the fit passes may make one."""
+    log_joint = best.log_joint
+    count = min(max(SCAN_NUMBERS // log_joint.row_count, FEWEST_ON_A_LINE), MOST_ON_A_LINE)
+    shares = torch.linspace(0, 1, count, dtype=torch.float64, device=best.estimate.loc.device)
+    points = best.estimate.loc.lerp(other.estimate.loc, shares[:, None])
+    values = log_joint.log_prob(*points.tensor_split([log_joint.size], dim=1)).detach()
+    inner = values[1:-1]
+    return points[1:-1][(inner > values[:-2]) & (inner > values[2:]) & (inner > values[0] - NEAR_THE_BEST)]
+
+
+def _guide_at(mode: Optimum, kind: type[Guide], budget: Budget) -> Optimum:
+    """A shallow mode cannot hold a guide, which drifts off to a deeper one. It then keeps Laplace's approximation."""
+    log_joint = mode.log_joint
+    found = from_mode(log_joint, kind, budget, mode.estimate)
+    if kind is Delta or (found.converged and _is_covered(mode, found)):
+        return found
+    laplace = smoothed(log_joint, mode.estimate).as_kind(kind)
+    return maximize(log_joint, laplace, Goal(kind, 0.0), budget.of(1))
+
+
+def _by_profile(relative: LogJoint, budget: Budget) -> Estimate:
+    start = cold_start(relative).as_kind(MultivariateNormal)
+    return maximize_profile(relative, start, MultivariateNormal, budget).estimate
+
+
+def _is_covered(mode: Optimum, guide: Optimum) -> bool:
+    """Whether a point lies well within a guide, as a ripple does. A MAP covers only itself."""
+    return _is_among(mode, [guide]) if guide.estimate.factor is None else _distance(guide, mode) < COVERED
+
+
+def _is_among(mode: Optimum, others: list[Optimum]) -> bool:
+    return any(max(_distance(mode, other), _distance(other, mode)) < SAME_MODE for other in others)
+
+
+def _distance(mode: Optimum, other: Optimum) -> float:
+    """Between their b, in the sds of the first."""
+    change = (mode.estimate.loc - other.estimate.loc)[: mode.log_joint.size]
+    return float(mode.estimate.hessian.squared_length(change)) ** 0.5
