@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -74,11 +75,27 @@ class Binomial(_Successes):
         return _SmoothBinomial(trials, logits=self.log_odds(eta))
 
 
+class _PoissonOfLogRate(dist.Poisson):
+    """torch takes the log of the rate, which has no derivative once the rate of a far row has underflowed."""
+
+    def __init__(self, log_rate: Tensor) -> None:
+        self.log_rate = log_rate
+        super().__init__(log_rate.exp())
+
+    def expand(self, batch_shape: torch.Size, _instance: object = None) -> "_PoissonOfLogRate":
+        return _PoissonOfLogRate(self.log_rate.expand(batch_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        return value * self.log_rate - self.rate - (value + 1).lgamma()
+
+
 class Poisson(_Counts):
     """Counts whose variance is their mean."""
 
     def distribution(self, eta: Tensor) -> dist.Distribution:
-        return dist.Poisson(eta.exp())
+        return _PoissonOfLogRate(eta)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -148,7 +148,7 @@ class LogPrior:
         if with_jacobian:
             summands += own.log_jacobians(theta, sites)
         if self.residual_floor and set(self.model.free.names) <= set(own.names):
-            summands.append(torch.as_tensor(-(self.residual_floor**2) / 2 * self.model.information(sites)))
+            summands.append(theta.new_tensor(-(self.residual_floor**2) / 2) * self.model.information(sites))
         return summands
 
 

@@ -7,7 +7,8 @@ HMC then runs on the density of x, which is exact however rough the map is (Parn
 The guide's own factor would be such a map, but it would leave a funnel: b narrows as sigma or a prior's scale shrinks.
 So this one is triangular. First θ comes from its own noise (`ThetaMap`). Then b comes from a Normal approximation of
 its posterior *given that θ*, in stages: the entries under each learned scale, and last those under fixed priors
-(`Stage`). For Gaussian rows whose coefficients share one Normal prior, that approximation is exact.
+(`Stage`). For Gaussian rows whose coefficients share one Normal prior, that approximation is exact, except for
+the intercept's prior where that prior's scale is learned.
 
 x holds each stage's noise in turn, and then θ's.
 

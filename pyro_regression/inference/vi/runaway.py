@@ -11,6 +11,7 @@ FLOOR = 1e-4  # on each residual of the linear predictor
 # A step runs away if it moves the linear predictor this many times further than it is long in posterior sds,
 RUNAWAY_RATIO = 1e4
 LEAST_MOVE = 1e-3  # and by at least this much.
+SETTLED = 1e-5  # of an entry of b, or of 1
 INVOLVED = 0.01  # the share of the step's largest entry from which a column is named
 
 
@@ -28,7 +29,11 @@ def floor_against_collapse(mode: Optimum) -> float:
 def runs_away(mode: Optimum) -> bool:
     """Whether a fit is on its way to infinity: its steps move the linear predictor, but not the density."""
     last, likelihood = mode.last, mode.log_joint.likelihood
-    move = likelihood.basis @ (last.full_step.loc - last.estimate.loc)[: mode.log_joint.size]
+    b = last.estimate.loc[: mode.log_joint.size]
+    step = last.full_step.loc[: len(b)] - b
+    if (step.abs() < SETTLED * b.abs().clamp(min=1)).all():  # one far row can magnify even a step of no consequence
+        return False
+    move = likelihood.basis @ step
     return bool(move @ likelihood.design.gram @ move > max(RUNAWAY_RATIO * last.distance, LEAST_MOVE) ** 2)
 
 
