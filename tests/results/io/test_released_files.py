@@ -14,7 +14,7 @@ import torch
 
 import pyro_regression as pr
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 FILES = sorted(set(FIXTURES.glob("format-*/*.nc")) - {FIXTURES / "format-1/splines.nc"})
 
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
