@@ -3,8 +3,12 @@ import itertools
 import matplotlib
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
+import torch
+from helpers import conjugate
 
+import pyro_regression as pr
 from pyro_regression import pipeline, randomness
 
 matplotlib.use("Agg")
@@ -41,3 +45,16 @@ def survey(rng):
     frame["g"], frame["flag"] = rng.choice(["a", "b", "c"], 300), rng.random(300) < 0.4
     eta = np.log(frame.x) + 0.5 * (frame.g == "b") * frame.z + np.sin(2 * frame.u) / 2
     return frame.assign(y=eta + 0.3 * rng.standard_normal(300), count=rng.poisson(frame.exposure * np.exp(eta)))
+
+
+@pytest.fixture
+def raw(rng):
+    """Unscaled data, its model, and the exact posterior's mean and sd."""
+    X = rng.standard_normal((100, 2)) * [1000, 0.01] + [2000, 0]
+    y = 300 + X @ [0.02, 900] + 10 * rng.standard_normal(100)
+    mean, covariance = conjugate(X, y, 10.0, 500.0)
+    family = pr.families.Gaussian(sigma=10.0)
+    model = pr.make_model(X, y, family=family, prior=pr.Normal(scale=500.0), intercept_prior=pr.Flat())
+    pyro.set_rng_seed(0)
+    pyro.clear_param_store()
+    return torch.tensor(X), torch.tensor(y), model, mean, np.sqrt(np.diag(covariance))

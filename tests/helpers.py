@@ -1,6 +1,7 @@
 """Independent answers, and the tolerances that a posterior must meet."""
 
 import numpy as np
+import pyro
 from scipy import special, stats
 
 import pyro_regression as pr
@@ -72,3 +73,11 @@ def assert_matches(draws, mean, sd, tolerance=0.08):
 
 def maximum_likelihood(*data, **options):
     return pr.fit(*data, prior=pr.Flat(), guide="delta", **options)
+
+
+def adam(steps):
+    return pyro.optim.ClippedAdam({"lr": 0.05, "lrd": 0.01 ** (1 / steps)})
+
+
+def side_by_side(samples):
+    return np.column_stack([samples[site].detach().reshape(len(samples[site]), -1) for site in ("intercept", "coef")])

@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 import pyro_regression as pr
 from pyro_regression import hardware
-from pyro_regression.data import rows
-from pyro_regression.inference import hmc, likelihood
+from pyro_regression.data import designs, rows
+from pyro_regression.inference.mcmc.hmc import Kernel
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
@@ -71,7 +71,7 @@ class HostReads(TorchFunctionMode):
 @pytest.mark.parametrize("family", ["bernoulli", "negative_binomial"])
 def test_host_reads_do_not_grow_with_the_blocks(family, rng, monkeypatch):
     X, y, _ = simulate(family, rng, rows=5120)
-    monkeypatch.setattr(likelihood, "KEPT_NUMBERS", 0)
+    monkeypatch.setattr(designs, "HELD_NUMBERS", 0)
     counts = []
     for size in (5120, 256):
         monkeypatch.setattr(rows, "block_rows", lambda *_, size=size: size)
@@ -84,14 +84,14 @@ def test_host_reads_do_not_grow_with_the_blocks(family, rng, monkeypatch):
 @pytest.mark.parametrize("prior", [pr.Normal(), pr.Laplace(scale="learn")])
 def test_a_trajectory_reads_nothing_on_the_host(prior, rng, monkeypatch):
     X, y, _ = simulate("student_t", rng, rows=20)
-    reads, advance, calls = HostReads(), hmc.Chains.advance, []
+    reads, step, calls = HostReads(), Kernel.step, []
 
-    def watched(chains):
+    def watched(*arguments):
         with reads if len(calls) < 5 else contextlib.nullcontext():
-            calls.append(advance(chains))
+            calls.append(step(*arguments))
         return calls[-1]
 
-    monkeypatch.setattr(hmc.Chains, "advance", watched)
+    monkeypatch.setattr(Kernel, "step", watched)
     pr.fit(X, y, family="student_t", prior=prior, seed=0)
     assert calls
     assert reads.count == 0

@@ -50,7 +50,7 @@ def test_runner_minimises_pyros_own_loss(family, prior, guide, rng):
     loss = elbo.differentiable_loss(fit.model, fit.guide, *args, **keywords)
     assert fit.losses[-1] == pytest.approx(loss.item(), abs=0.12)
     (slope,) = torch.autograd.grad(loss, fit.guide.loc)
-    assert fit.guide.spread().transpose_times(slope).abs().max() < 0.15
+    assert fit.guide.factor().transpose_times(slope).abs().max() < 0.15
 
 
 @pytest.mark.usefixtures("common_noise")

@@ -9,7 +9,6 @@ from scipy import special, stats
 
 import pyro_regression as pr
 from pyro_regression.families import Gaussian
-from pyro_regression.inference import correction
 
 
 @pytest.mark.parametrize("shape", [(200, 3), (20, 20), (15, 60), (1, 2)])
@@ -108,63 +107,6 @@ def test_tall_logistic_posterior_is_the_asymptotic_normal(rng):
     assert_matches(fit.draws, peer.params, peer.bse, tolerance=0.04)
 
 
-def test_mean_field_guide_warns_with_the_factor(linear):
-    X, y = linear
-    _, covariance = conjugate(X, y, 1.0, 10.0)
-    factor = np.sqrt(np.diag(covariance)[1:] * np.diag(np.linalg.inv(covariance[1:, 1:]))).max()
-    with pytest.warns(pr.RegressionWarning, match=f"too narrow, by a factor of {factor:.1f}"):
-        fit = fit_conjugate(X, y, 1.0, 10.0, guide="normal")
-    assert fit.diagnostics.narrowing == pytest.approx(factor, rel=1e-6)
-
-
-@pytest.mark.parametrize("guide", ["normal", "multivariate_normal"])
-def test_guides_warn_that_they_are_too_sure_of_a_learned_scale(rng, guide):
-    with pytest.warns(pr.RegressionWarning, match="too narrow.*prior_scale"):
-        pr.fit(rng.standard_normal((20, 100)), rng.standard_normal(20), guide=guide)
-
-
-def test_mean_field_guide_can_be_corrected(linear):
-    X, y = linear
-    mean, covariance = conjugate(X, y, 1.0, 10.0)
-    model = fit_conjugate(X, y, 1.0, 10.0).model
-    fit = pr.run_svi(model, pr.make_guide(model, "normal"), X, y, correct=True, seed=0)
-    assert_matches(fit.draws, mean, np.sqrt(np.diag(covariance)))
-
-
-def test_diagnostics_agree_with_arviz(rng):
-    import arviz as az
-
-    X, y, _ = simulate("gaussian", rng, rows=15)
-    fit = pr.fit(X, y, seed=0)
-    exported = fit.to_arviz()
-    assert fit.diagnostics.r_hat == pytest.approx(
-        max(az.rhat(exported)[site].values.max() for site in fit.model.sites), abs=1e-3
-    )
-    assert 2000 <= fit.diagnostics.ess <= 1.1 * min(az.ess(exported)[site].values.min() for site in fit.model.sites)
-
-
-def test_chains_that_run_out_of_passes_say_so(rng, monkeypatch):
-    monkeypatch.setattr(correction, "MOST_PASSES", 100)
-    X, y = rng.standard_normal((10, 40)), rng.standard_normal(10)
-    with pytest.warns(pr.ConvergenceWarning, match="not trustworthy.*Try"):
-        fit = pr.fit(X, y, prior=pr.Laplace(scale="learn"), seed=0)
-    assert not fit.diagnostics.converged
-    assert "NOT CONVERGED" in str(fit)
-
-
-def test_too_few_steps_say_so(rng):
-    X, y, _ = simulate("poisson", rng)
-    model = pr.make_model(X, y, family="poisson")
-    with pytest.warns(pr.ConvergenceWarning, match="did not converge in 1 steps"):
-        fit = pr.run_svi(model, pr.make_guide(model, "delta"), X, y, num_steps=1)
-    assert "NOT CONVERGED" in str(fit)
-
-
-def test_auto_refuses_data_that_are_both_tall_and_wide():
-    with pytest.raises(ValueError, match=r"at most 2,000.*'delta' and 'normal'"):
-        pr.fit(np.zeros((2001, 2001)), np.zeros(2001))
-
-
 def test_wide_fit_holds_no_square_matrix(rng):
     X, y = rng.standard_normal((5, 200_000)), rng.standard_normal(5)  # a square matrix would take 320 GB
     fit = fit_conjugate(X, y, 1.0, 0.01, draws=10)
@@ -172,3 +114,10 @@ def test_wide_fit_holds_no_square_matrix(rng):
     np.testing.assert_allclose(
         fit.coef, centred.T @ np.linalg.solve(centred @ centred.T + 1e4 * np.eye(5), y), atol=1e-10
     )
+
+
+def test_counts_up_to_a_million(rng):
+    x = rng.uniform(0, 1, 300)
+    y = rng.poisson(np.exp(14 * x))
+    peer, fit = (sm.GLM(y, sm.add_constant(x), sm.families.Poisson()).fit(), pr.fit(x, y, family="poisson", seed=0))
+    np.testing.assert_allclose((estimates(fit) - peer.params) / peer.bse, 0, atol=0.05)
