@@ -8,6 +8,8 @@ import pandas as pd
 import pyro
 import torch
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
+from pyro.infer.autoguide import init_to_value
+from pyro.infer.mcmc import BlockMassMatrix
 from sklearn.datasets import load_diabetes
 
 import pyro_regression as pr
@@ -16,18 +18,35 @@ frame, target = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
 names = ["bmi", "bp", "s5"]
 X, y = torch.tensor(frame[names].to_numpy()), torch.tensor(target.to_numpy())
 model = pr.make_model(X, y)
+guide = pr.make_guide(model, "multivariate_normal")
+
+
+def guide_draws():
+    return Predictive(model, guide=guide, num_samples=4000, return_sites=model.sites, parallel=True)(X)
 
 
 def pyro_svi():
-    guide = pr.make_guide(model, "multivariate_normal")
-    svi = SVI(model, guide, pyro.optim.ClippedAdam({"lr": 0.05, "lrd": 0.997}), Trace_ELBO())
-    for _ in range(2000):
+    svi = SVI(model, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.993}), Trace_ELBO())
+    for _ in range(600):
         svi.step(X, y)
-    return Predictive(model, guide=guide, num_samples=4000, parallel=True)(X)["coef"].detach().numpy()
+    return guide_draws()["coef"].numpy()
+
+
+class GuideMassMatrix(BlockMassMatrix):
+    """Optional. NUTS can learn the scales of raw columns by itself, but that warm-up takes ten times as long."""
+
+    def configure(self, *args, **kwargs):
+        super().configure(*args, **kwargs)
+        draws = guide_draws()
+        unconstrained = torch.column_stack([draws["coef"].reshape(-1, 3), draws["intercept"], draws["sigma"].log()])
+        self.inverse_mass_matrix = {("coef", "intercept", "sigma"): unconstrained.T.cov()}
 
 
 def pyro_nuts():
-    mcmc = MCMC(NUTS(model, full_mass=True), num_samples=1000, warmup_steps=300, disable_progbar=True)
+    start = init_to_value(values={name: site.detach() for name, site in guide().items()})
+    kernel = NUTS(model, full_mass=True, adapt_mass_matrix=False, init_strategy=start)
+    kernel.mass_matrix_adapter = GuideMassMatrix()
+    mcmc = MCMC(kernel, num_samples=400, warmup_steps=50, disable_progbar=True)
     mcmc.run(X, y)
     return mcmc.get_samples()["coef"].numpy()
 
