@@ -1,17 +1,23 @@
+import gc
 import itertools
 
 import matplotlib
 import numpy as np
-import pandas as pd
 import pyro
 import pytest
 import torch
-from helpers import conjugate
+from helpers import conjugate, make_survey
 
 import pyro_regression as pr
 from pyro_regression import pipeline, randomness
 
 matplotlib.use("Agg")
+torch.set_num_threads(1)  # two run 10 to 50 times slower as soon as another process takes a core
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking through the imported libraries again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -40,11 +46,7 @@ def linear(rng):
 
 @pytest.fixture
 def survey(rng):
-    """A frame with numbers, levels, an exposure, a continuous response and a count."""
-    frame = pd.DataFrame({name: rng.uniform(1, 3, 300) for name in ("x", "z", "t", "u", "exposure")})
-    frame["g"], frame["flag"] = rng.choice(["a", "b", "c"], 300), rng.random(300) < 0.4
-    eta = np.log(frame.x) + 0.5 * (frame.g == "b") * frame.z + np.sin(2 * frame.u) / 2
-    return frame.assign(y=eta + 0.3 * rng.standard_normal(300), count=rng.poisson(frame.exposure * np.exp(eta)))
+    return make_survey(rng)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Independent answers, and the tolerances that a posterior must meet."""
 
 import numpy as np
+import pandas as pd
 import pyro
 from scipy import special, stats
 
@@ -26,6 +27,14 @@ def simulate(family, rng, rows=150, columns=2):
         "beta": lambda: rng.beta(8 * p, 8 * (1 - p)),
     }[family]()
     return X, y.astype(float), {"trials": trials.astype(float)} if family == "binomial" else {}
+
+
+def make_survey(rng):
+    """A frame with numbers, levels, an exposure, a continuous response and a count."""
+    frame = pd.DataFrame({name: rng.uniform(1, 3, 300) for name in ("x", "z", "t", "u", "exposure")})
+    frame["g"], frame["flag"] = rng.choice(["a", "b", "c"], 300), rng.random(300) < 0.4
+    eta = np.log(frame.x) + 0.5 * (frame.g == "b") * frame.z + np.sin(2 * frame.u) / 2
+    return frame.assign(y=eta + 0.3 * rng.standard_normal(300), count=rng.poisson(frame.exposure * np.exp(eta)))
 
 
 def scipy_distribution(family, eta, sigma=None, df=None, shape=None, precision=None, trials=None):
@@ -75,8 +84,8 @@ def maximum_likelihood(*data, **options):
     return pr.fit(*data, prior=pr.Flat(), guide="delta", **options)
 
 
-def adam(steps):
-    return pyro.optim.ClippedAdam({"lr": 0.05, "lrd": 0.01 ** (1 / steps)})
+def adam(steps, decay=0.01):
+    return pyro.optim.ClippedAdam({"lr": 0.05, "lrd": decay ** (1 / steps)})
 
 
 def side_by_side(samples):

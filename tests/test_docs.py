@@ -10,6 +10,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+
+from pyro_regression import run_svi
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -60,7 +63,12 @@ def test_wine_example_agrees_four_ways(run, rng):
     np.testing.assert_allclose(slopes, slopes["statsmodels OLS"], rtol=0.005)
 
 
-def test_device_benchmark(run):
+def test_device_benchmark(run, monkeypatch):
+    def briefly(*arguments, num_steps=None, **options):
+        return run_svi(*arguments, num_steps=num_steps and 5, **options)
+
+    if not torch.cuda.is_available():  # there are then no two answers that must agree, so Adam need not converge
+        monkeypatch.setattr("pyro_regression.run_svi", briefly)
     table = run("benchmarks/cuda_vs_cpu.py", "--sizes", "300x3", "--families", "gaussian")[0]["table"]
     assert table["cpu s"].notna().sum() == 6
 

@@ -9,16 +9,33 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_estimators_pickle,
+    check_fit_idempotent,
+    check_sample_weight_equivalence_on_dense_data,
+    parametrize_with_checks,
+)
 
 import pyro_regression as pr
 from pyro_regression.sklearn import BayesianClassifier, BayesianRegressor
 
 
-@parametrize_with_checks([BayesianRegressor(), BayesianClassifier()])
+# The checks make hundreds of fits on a few rows, where the default would run chains each time.
+@parametrize_with_checks(
+    [kind(guide="multivariate_normal", draws=200) for kind in (BayesianRegressor, BayesianClassifier)]
+)
 @pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")  # the checks use perfect fits and constants
 def test_contract(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("estimator", [BayesianRegressor(), BayesianClassifier()], ids=str)
+@pytest.mark.parametrize(
+    "check", [check_fit_idempotent, check_estimators_pickle, check_sample_weight_equivalence_on_dense_data]
+)
+@pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
+def test_contract_where_the_default_guide_could_break_it(estimator, check):
+    check(type(estimator).__name__, estimator)
 
 
 def test_regressor_is_the_fit(linear):

@@ -81,6 +81,15 @@ def run_both_ways(X, y, seed=0):
     return np.r_[pr.fit(X, y, seed=seed).draws, stochastic.draws]
 
 
+@pytest.fixture
+def two_threads():
+    """So that a count which a fit has left at one would show."""
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.mark.usefixtures("two_threads")
 @pytest.mark.filterwarnings("ignore::pyro_regression.ConvergenceWarning")
 def test_fits_leave_global_state_alone_also_from_threads(rng):
     data = [simulate("gaussian", rng, rows=20, columns=columns)[:2] for columns in (1, 2, 2, 3)]

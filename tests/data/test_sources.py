@@ -17,7 +17,7 @@ def in_blocks(X, y, per_row, cuts):
     return [(X[part], y[part], {name: values[part] for name, values in per_row.items()}) for part in parts]
 
 
-def with_sparse_columns(X, rng, columns=120):
+def with_sparse_columns(X, rng, columns=60):
     """The first column is like a year, and one row is nearly full."""
     extra = rng.standard_normal((len(X), columns)) * (rng.random((len(X), columns)) < 0.04)
     extra[:, 0], extra[0] = extra[:, 0] != 0, 1

@@ -13,7 +13,8 @@ import pyro_regression as pr
 @pytest.mark.parametrize("batch_size", [None, 50])
 def test_stochastic_run_reaches_the_posterior(raw, batch_size):
     X, y, model, mean, sd = raw
-    fit = pr.run_svi(model, pr.make_guide(model), X, y, optim=adam(1000), num_steps=1000, batch_size=batch_size, seed=2)
+    optim = adam(1000, decay=0.002)  # the last steps' jitter is what is left of the error
+    fit = pr.run_svi(model, pr.make_guide(model), X, y, optim=optim, num_steps=1000, batch_size=batch_size, seed=2)
     assert len(fit.losses) == 1000
     assert fit.diagnostics.converged
     assert_matches(fit.draws, mean, sd, tolerance=0.25 if batch_size is None else 0.4)

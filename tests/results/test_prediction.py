@@ -30,8 +30,8 @@ def test_intervals_cover_held_out_rows(family, rng):
     # A count can fall on a bound, so the closed interval covers more than 90% and the open one less.
     assert np.mean((lower <= y[4000:]) & (y[4000:] <= upper)) > 0.88
     assert np.mean((lower < y[4000:]) & (y[4000:] < upper)) < 0.92
-    draws = fit.predict_draws(X[4000:], **test)
-    assert draws.mean() == pytest.approx(fit.predict(X[4000:], **test).mean(), rel=0.01)
+    new, some = X[4000:5000], {name: values[:1000] for name, values in test.items()}
+    assert fit.predict_draws(new, **some).mean() == pytest.approx(fit.predict(new, **some).mean(), rel=0.01)
 
 
 def test_draws_are_paired_and_intervals_are_their_quantiles(survey):

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import cache
 
 import arviz as az
 import h5netcdf
@@ -13,6 +14,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 import xarray
+from helpers import make_survey
 
 import pyro_regression as pr
 from pyro_regression.results.io import archive
@@ -25,9 +27,17 @@ def path(tmp_path):
     return tmp_path / "fit.nc"
 
 
+@pytest.fixture(scope="module")
+def saved_bytes(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "fit.nc"
+    pr.fit("y ~ np.log(x) + g", make_survey(np.random.default_rng(0)), seed=0, draws=400).save(path)
+    return path.read_bytes()
+
+
 @pytest.fixture
-def saved(survey, path):
-    pr.fit("y ~ np.log(x) + g", survey, seed=0, draws=400).save(path)
+def saved(saved_bytes, path):
+    """A fit of `survey`, in a file of the test's own."""
+    path.write_bytes(saved_bytes)
     return path
 
 
@@ -65,10 +75,15 @@ CASES = {
 }
 
 
+@cache
+def fitted(case):
+    return CASES[case](make_survey(np.random.default_rng(0)))
+
+
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("include_data", [False, True])
-def test_round_trip(survey, path, case, include_data):
-    fit, new = CASES[case](survey)
+def test_round_trip(path, case, include_data):
+    fit, new = fitted(case)
     fit.save(path, include_data=include_data)
     loaded = pr.load(path)
     assert (str(loaded), loaded.diagnostics) == (str(fit), fit.diagnostics)
