@@ -1,5 +1,6 @@
 """Small problems for the engine's own types, and dense answers to hold them against."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -98,6 +99,11 @@ class Problem(NamedTuple):
         for at, name in enumerate(layout.hyperparameters.names, layout.size):
             total = total + torch.autograd.grad(sites[name].sum(), points, create_graph=True)[0][:, at].log()
         return total
+
+
+@cache
+def optimum_of(name):
+    return Problem.named(name).optimum()
 
 
 def rows_and_moments(X, y, **per_row):

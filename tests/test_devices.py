@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 import pyro_regression as pr
 from pyro_regression import hardware
 from pyro_regression.data import designs, rows
+from pyro_regression.inference.mcmc import chains, correction
 from pyro_regression.inference.mcmc.hmc import Kernel
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
@@ -38,6 +39,15 @@ class NoStrayTensors(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
+@pytest.fixture
+def short_chains(monkeypatch):
+    """Long enough to adapt and to grow, for tests of which operations run rather than of what they find."""
+    monkeypatch.setattr(chains, "MOST_WINDOWS", 2)
+    monkeypatch.setattr(correction, "FEWEST_DRAWS", 600)
+    monkeypatch.setattr(correction, "MOST_PASSES", 40)
+    return {"draws": 600}
+
+
 def everything(family, options, rng, shape, device):
     X, y, per_row = simulate(family, rng, *shape)
     per_row |= {"weights": rng.integers(0, 3, len(y)), "offset": rng.normal(0, 0.1, len(y))}
@@ -52,9 +62,9 @@ def everything(family, options, rng, shape, device):
     ("family", "options", "shape"),
     [(*case, (40, 2)) for case in CASES] + [("gaussian", {}, (9, 30)), ("poisson", {}, (200_000, 2))],
 )
-def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng):
+def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng, short_chains):
     with torch.device("meta"), NoStrayTensors():
-        everything(family, options, rng, shape, "cpu")
+        everything(family, options | short_chains, rng, shape, "cpu")
 
 
 class HostReads(TorchFunctionMode):
@@ -82,7 +92,7 @@ def test_host_reads_do_not_grow_with_the_blocks(family, rng, monkeypatch):
 
 
 @pytest.mark.parametrize("prior", [pr.Normal(), pr.Laplace(scale="learn")])
-def test_a_trajectory_reads_nothing_on_the_host(prior, rng, monkeypatch):
+def test_a_trajectory_reads_nothing_on_the_host(prior, rng, monkeypatch, short_chains):
     X, y, _ = simulate("student_t", rng, rows=20)
     reads, step, calls = HostReads(), Kernel.step, []
 
@@ -92,7 +102,7 @@ def test_a_trajectory_reads_nothing_on_the_host(prior, rng, monkeypatch):
         return calls[-1]
 
     monkeypatch.setattr(Kernel, "step", watched)
-    pr.fit(X, y, family="student_t", prior=prior, seed=0)
+    pr.fit(X, y, family="student_t", prior=prior, seed=0, **short_chains)
     assert calls
     assert reads.count == 0
 

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from pyro_regression import run_svi
+from pyro_regression.inference.mcmc import correction
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -45,7 +46,8 @@ def test_page(page):
 
 
 @pytest.mark.parametrize("name", ["quickstart", "polynomial", "plain_pyro", "learned_scale"])
-def test_example_prints_and_draws(run, name):
+def test_example_prints_and_draws(run, name, monkeypatch):
+    monkeypatch.setattr(correction, "GOOD", correction.USABLE)  # chains stop as soon as they would not warn
     assert len(run(f"examples/{name}.py")[1].splitlines()) >= 3
 
 

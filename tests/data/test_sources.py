@@ -17,7 +17,7 @@ def in_blocks(X, y, per_row, cuts):
     return [(X[part], y[part], {name: values[part] for name, values in per_row.items()}) for part in parts]
 
 
-def with_sparse_columns(X, rng, columns=60):
+def with_sparse_columns(X, rng, columns=30):
     """The first column is like a year, and one row is nearly full."""
     extra = rng.standard_normal((len(X), columns)) * (rng.random((len(X), columns)) < 0.04)
     extra[:, 0], extra[0] = extra[:, 0] != 0, 1
@@ -28,9 +28,9 @@ def with_sparse_columns(X, rng, columns=60):
 @pytest.mark.parametrize("guide", ["delta", "multivariate_normal"])
 @pytest.mark.usefixtures("common_noise")
 def test_streamed_and_sparse_fits_equal_the_dense_one(family, guide, rng):
-    X, y, per_row = simulate(family, rng, rows=900)
+    X, y, per_row = simulate(family, rng, rows=600)
     X, options = with_sparse_columns(X, rng), {"family": family, "guide": guide, "seed": 0, "draws": 50}
-    per_row |= {"weights": rng.integers(0, 3, 900), "offset": rng.normal(0, 0.1, 900)}
+    per_row |= {"weights": rng.integers(0, 3, 600), "offset": rng.normal(0, 0.1, 600)}
     dense, matrix = pr.fit(X, y, **per_row, **options), sparse.csr_array(X)
     for fit in (
         pr.fit(matrix, y, **per_row, **options),

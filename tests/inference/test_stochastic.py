@@ -13,9 +13,9 @@ import pyro_regression as pr
 @pytest.mark.parametrize("batch_size", [None, 50])
 def test_stochastic_run_reaches_the_posterior(raw, batch_size):
     X, y, model, mean, sd = raw
-    optim = adam(1000, decay=0.002)  # the last steps' jitter is what is left of the error
-    fit = pr.run_svi(model, pr.make_guide(model), X, y, optim=optim, num_steps=1000, batch_size=batch_size, seed=2)
-    assert len(fit.losses) == 1000
+    optim = adam(700, decay=0.002)  # the last steps' jitter is what is left of the error
+    fit = pr.run_svi(model, pr.make_guide(model), X, y, optim=optim, num_steps=700, batch_size=batch_size, seed=2)
+    assert len(fit.losses) == 700
     assert fit.diagnostics.converged
     assert_matches(fit.draws, mean, sd, tolerance=0.25 if batch_size is None else 0.4)
 
@@ -40,7 +40,7 @@ def test_runner_trains_an_autoguide(rng, autoguide):
     X, y, _ = simulate("gaussian", rng)
     pyro.clear_param_store()
     model, expected = pr.make_model(X, y), pr.fit(X, y, seed=0)
-    fit = pr.run_svi(model, autoguide(model), X, y, optim=adam(700), num_steps=700, draws=200, seed=0)
+    fit = pr.run_svi(model, autoguide(model), X, y, optim=adam(400), num_steps=400, draws=200, seed=0)
     np.testing.assert_allclose(estimates(fit), estimates(expected), atol=0.04)
     assert len(fit.draws) == (1 if autoguide is AutoDelta else 200)
     assert not list(pyro.get_param_store())

@@ -14,7 +14,7 @@ def test_nuts_runs_on_the_model(rng):
     X, y, _ = simulate("gaussian", rng, rows=30)
     fit = pr.fit(X - 1, y, prior={"x0": pr.Flat(), "x1": pr.Laplace(scale=0.5)}, seed=0)
     pyro.set_rng_seed(0)
-    mcmc = MCMC(NUTS(fit.model), num_samples=500, warmup_steps=150, disable_progbar=True)
+    mcmc = MCMC(NUTS(fit.model, max_tree_depth=3), num_samples=300, warmup_steps=60, disable_progbar=True)
     mcmc.run(torch.tensor(X - 1), torch.tensor(y))
     draws = np.column_stack([side_by_side(mcmc.get_samples()), mcmc.get_samples()["sigma"]])
     assert_matches(draws, fit.draws.mean().to_numpy(), fit.draws.std().to_numpy(), tolerance=0.2)

@@ -6,7 +6,7 @@ import pytest
 from helpers import assert_matches, conjugate, fit_conjugate, simulate
 
 import pyro_regression as pr
-from pyro_regression.inference.mcmc import correction
+from pyro_regression.inference.mcmc import chains, correction
 
 
 def test_mean_field_guide_can_be_corrected(linear):
@@ -29,6 +29,7 @@ def test_diagnostics_agree_with_arviz(rng):
 
 def test_chains_that_run_out_of_passes_say_so(rng, monkeypatch):
     monkeypatch.setattr(correction, "MOST_PASSES", 100)
+    monkeypatch.setattr(chains, "MOST_WINDOWS", 2)
     X, y = rng.standard_normal((10, 40)), rng.standard_normal(10)
     with pytest.warns(pr.ConvergenceWarning, match="not trustworthy.*Try"):
         fit = pr.fit(X, y, prior=pr.Laplace(scale="learn"), seed=0)

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from engine import Problem, assert_equal_up_to_a_constant, normal
+from engine import assert_equal_up_to_a_constant, normal, optimum_of
 
 from pyro_regression.inference.mcmc.subspace import Subspace
 
 
 @pytest.fixture(scope="module", params=["wide", "wide, one scale", "wide, scales", "wide, mixed scales"])
 def spaces(request):
-    whole, guide = Problem.named(request.param).optimum()
+    whole, guide = optimum_of(request.param)
     return whole, guide, Subspace.of(whole, guide)
 
 
@@ -61,7 +61,7 @@ def test_smaller_guide_says_of_the_rows_what_the_whole_one_does(spaces):
 
 @pytest.mark.parametrize("name", ["one scale", "wide laplace"])
 def test_without_a_wide_normal_group_it_is_the_whole_space(name, rng):
-    whole, guide = Problem.named(name).optimum()
+    whole, guide = optimum_of(name)
     subspace = Subspace.of(whole, guide)
     a, _, b = lifted(subspace, rng, 2)
     assert subspace.log_joint is whole

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from engine import MODELS, TALL, WIDE, Problem, assert_equal_up_to_a_constant, normal
+from engine import MODELS, TALL, WIDE, Problem, assert_equal_up_to_a_constant, normal, optimum_of
 
 import pyro_regression as pr
 from pyro_regression.inference.mcmc.transport import Transport
@@ -14,7 +14,7 @@ from pyro_regression.inference.mcmc.transport import Transport
 
 @cache
 def transport_of(name):
-    return Transport.of(*Problem.named(name).optimum())
+    return Transport.of(*optimum_of(name))
 
 
 def spare_noise(transport, x):
