@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.linear_model import BayesianRidge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import (
     check_estimators_pickle,
     check_fit_idempotent,
@@ -17,6 +18,8 @@ from sklearn.utils.estimator_checks import (
 )
 
 import pyro_regression as pr
+from pyro_regression.hardware import progress_bar
+from pyro_regression.inference import runner
 from pyro_regression.sklearn import BayesianClassifier, BayesianRegressor
 
 
@@ -54,3 +57,35 @@ def test_search_in_parallel(linear):
     search = GridSearchCV(pipeline, {"bayesianclassifier__prior": priors}, cv=2, n_jobs=2).fit(X, labels)
     assert search.best_index_ == 1
     assert search.score(X, labels) > 0.7
+
+
+def test_default_predicts_as_well_as_bayesian_ridge_on_full_sets_of_dummies(rng):
+    levels = rng.integers(0, 8, (2150, 12))
+    X = OneHotEncoder(sparse_output=False).fit_transform(levels)
+    y = X @ rng.normal(0, 0.15, 96) + rng.standard_normal(2150)
+    ours, peer = (each.fit(X[:150], y[:150]) for each in (BayesianRegressor(random_state=0), BayesianRidge()))
+    assert "prior_scale" in ours.fit_.draws
+    errors = [np.mean((each.predict(X[150:]) - y[150:]) ** 2) for each in (ours, peer)]
+    assert errors[0] < 1.02 * errors[1]
+
+
+def test_default_scale_is_fixed_where_the_rows_are_too_many_for_it_to_matter(rng):
+    X = rng.standard_normal((5000, 2))
+    assert "prior_scale" not in BayesianClassifier().fit(X, rng.random(5000) < 0.5).fit_.draws
+
+
+def test_no_random_state_follows_numpys_global_seed(linear):
+    def draws(seed):
+        np.random.seed(seed)
+        return BayesianRegressor(prior=pr.Normal(), draws=10).fit(*linear).fit_.draws
+
+    assert draws(0).equals(draws(0))
+    assert not draws(0).equals(draws(1))
+
+
+@pytest.mark.parametrize("progress", [False, True])
+def test_progress_reaches_the_fit(linear, progress, monkeypatch):
+    shown = []
+    monkeypatch.setattr(runner, "progress_bar", lambda asked, name: shown.append(asked) or progress_bar(False, name))
+    BayesianRegressor(prior=pr.Normal(), guide="delta", progress=progress).fit(*linear)
+    assert shown == [progress]

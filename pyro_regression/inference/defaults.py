@@ -112,10 +112,8 @@ def _focused(scales: DataScales, informed: Moments, pilot: Optimum | None) -> Da
     first, spreads = scales.spreads(scales.moments), scales.spreads(informed)
     spreads = spreads.where(spreads > NO_SPREAD * first, first)
     present = first if scales.informed_spreads is None else first.minimum(scales.informed_spreads)
-    is_scaled = torch.zeros_like(first, dtype=torch.bool)
-    for each in scales.assigned:
-        is_scaled[each.columns] = each.is_scaled_to_data
-    is_too_wide = bool((is_scaled & (present > NARROWER * spreads)).any())
+    # This counts under a written prior too: a far row moves the columns' means, at which the intercept is held.
+    is_too_wide = bool((present > NARROWER * spreads).any())
     if not is_too_wide and not _distance(scales, pilot, scales.centre) > scales.level_sd:
         return None
     return scales.focused(informed, spreads, MARGIN * _distance(scales, pilot, informed.mean[:-1]))

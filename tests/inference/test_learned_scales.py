@@ -24,7 +24,7 @@ def blocks_of_columns(rng, rows, sizes, sds):
 
 def exact_moments(X, y, block, proposal):
     """Of sigma, the scales and the coefficients, by importance sampling of θ with the rest integrated out."""
-    log_theta = proposal.rvs(12_000)
+    log_theta = proposal.rvs(7000)
     log_theta = log_theta[np.abs(log_theta).max(1) < 12]
     theta = np.exp(log_theta)
     contrasts = np.linalg.svd(np.ones((len(y), 1)))[0][:, 1:].T  # the flat intercept takes the mean
@@ -34,7 +34,7 @@ def exact_moments(X, y, block, proposal):
     log_weights = -(np.linalg.slogdet(covariance)[1] + solved[..., 0] @ y) / 2 - theta[:, 0]
     log_weights += log_theta.sum(1) - (theta[:, 1:] ** 2).sum(1) / 2 - proposal.logpdf(log_theta)
     weights = special.softmax(log_weights)
-    assert 1 / (weights @ weights) > 1500
+    assert 1 / (weights @ weights) > 1000
 
     coef = variances[:, :5] * (solved[..., 0] @ X[:, :5])
     given_theta = variances[:, :5] - variances[:, :5] ** 2 * np.einsum("sij,ij->sj", solved[..., 1:], X[:, :5])

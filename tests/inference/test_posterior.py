@@ -121,3 +121,17 @@ def test_counts_up_to_a_million(rng):
     y = rng.poisson(np.exp(14 * x))
     peer, fit = (sm.GLM(y, sm.add_constant(x), sm.families.Poisson()).fit(), pr.fit(x, y, family="poisson", seed=0))
     np.testing.assert_allclose((estimates(fit) - peer.params) / peer.bse, 0, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prior": pr.Normal(scale="learn"), "intercept_prior": dist.Uniform(20.0, 30.0)},
+        {"prior": pr.Normal(scale=dist.Uniform(5.0, 9.0))},
+        {"family": Gaussian(sigma=dist.Uniform(0.0, 0.5))},
+    ],
+)
+def test_a_bounded_prior_that_excludes_the_first_guess_does_not_stall(linear, options):
+    model = pr.make_model(*linear, **options)
+    assert model.layout.origin.abs().max() < 5
+    assert pr.run_svi(model, pr.make_guide(model, "delta"), *linear, num_steps=200).diagnostics.converged

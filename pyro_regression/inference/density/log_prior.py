@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
-import torch
 from torch import Tensor
 
 from pyro_regression.inference.density.expectation import Derivatives, Grid, differentiate

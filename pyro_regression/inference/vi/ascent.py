@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pyro_regression.guides import Delta
 from pyro_regression.inference.density.likelihood import Accuracy
 from pyro_regression.inference.density.log_joint import Expansion, LogJoint
 from pyro_regression.inference.vi.step import Estimate, Goal, natural_step
@@ -21,8 +22,11 @@ ROUGH = 0.3  # for a start on the way to that
 NEGLIGIBLE = 0.02  # rounding or quadrature error that stalls a step this short does no harm
 QUADRATIC = 0.5  # within this, the expansion is trusted for one last step without a look at its result
 
+NEAR_THE_MODE = Goal(Delta, NEAR, must_contract=True)
+
 MOST_STEPS = 1000  # unless the user says otherwise
 FAST_CONTRACTION = 0.5  # steps that shrink by more than this are taken to go on shrinking
+SURE_CONTRACTION = 0.3  # half of what they do in an exponential tail
 STALLED_RATE = 0.2  # a negligible step that fails even at this rate is at the noise of the objective
 SWING, SWING_DAMPING = -0.5, 0.7  # a reversal of the guide's width by this ratio multiplies the rate by that
 HALVING_ENDS, LEAST_RATE = 0.1, 1e-12  # a rejected rate is halved down to the first, and then cut tenfold
@@ -60,6 +64,7 @@ class Optimum(NamedTuple):
     last: Evaluation
     converged: bool
     losses: list[float]  # at each step
+    contraction: float  # of the last
 
     @property
     def estimate(self) -> Estimate:
@@ -81,7 +86,7 @@ def maximize(log_joint: LogJoint, start: Estimate, goal: Goal, budget: Budget, c
             converged = _has_converged(state, goal)
         else:
             converged = tried_rate < STALLED_RATE and state.current.distance < NEGLIGIBLE
-    return Optimum(state.log_joint, state.current, converged, losses)
+    return Optimum(state.log_joint, state.current, converged, losses, state.contraction)
 
 
 def init(log_joint: LogJoint, start: Estimate, goal: Goal, contraction: float = 1.0) -> State:
@@ -128,7 +133,10 @@ def _has_converged(state: State, goal: Goal) -> bool:
     if here.value == -math.inf:
         return False
     remaining = here.distance
-    if contraction < FAST_CONTRACTION:  # the sum of the steps that would follow the next
+    if goal.must_contract:
+        if contraction > SURE_CONTRACTION and remaining > EXACT:
+            return False
+    elif contraction < FAST_CONTRACTION:  # the sum of the steps that would follow the next
         remaining *= contraction / (1 - contraction)
     if remaining < goal.tolerance and here.distance < QUADRATIC:
         return True

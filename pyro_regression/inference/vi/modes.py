@@ -16,12 +16,13 @@ from torch import Tensor
 from pyro_regression.data.bulk import bulks
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.vi.ascent import NEAR, ROUGH, Budget, Optimum, maximize
+from pyro_regression.inference.vi.ascent import NEAR_THE_MODE, ROUGH, Budget, Optimum, maximize
 from pyro_regression.inference.vi.optimum import Start, find_optimum, from_mode, is_coupled
 from pyro_regression.inference.vi.profile import maximize_profile
 from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.model.terms import LocationScale
+from pyro_regression.tensors import total
 
 NEAR_THE_BEST = 9.0  # in the ELBO. A mode with a ten-thousandth of the mass, a hundred sds away, doubles the variance
 HOPELESS = 12.0  # the same in Laplace's approximation, which is rougher
@@ -88,7 +89,7 @@ def _point_modes(log_joint: LogJoint, relatives: list[LogJoint], budget: Budget)
     modes: list[Optimum] = []
 
     def climb(loc: Tensor) -> None:
-        mode = maximize(log_joint, cold_start(log_joint)._replace(loc=loc), Goal(Delta, NEAR), budget)
+        mode = maximize(log_joint, cold_start(log_joint)._replace(loc=loc), NEAR_THE_MODE, budget)
         if mode.converged and not _is_among(mode, modes):
             modes.append(mode)
             modes.sort(key=lambda each: each.last.value, reverse=True)
@@ -104,7 +105,11 @@ def _point_modes(log_joint: LogJoint, relatives: list[LogJoint], budget: Budget)
 
 
 def _laplace_log_mass(mode: Optimum) -> float:
-    return mode.last.value + float(smoothed(mode.log_joint, mode.estimate).hessian.inverse.log_det())
+    """Up to a constant."""
+    hyperparameters, theta = mode.log_joint.hyperparameters, mode.estimate.loc[mode.log_joint.size :]
+    log_jacobians = hyperparameters.log_jacobians(theta, hyperparameters.constrain(theta))
+    log_det = smoothed(mode.log_joint, mode.estimate).hessian.inverse.log_det()
+    return mode.last.value + float(total([log_det, *log_jacobians]))
 
 
 def _peaks_between(best: Optimum, other: Optimum) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.vi.ascent import CLOSE, EXACT, NEAR, Budget, Optimum, maximize
+from pyro_regression.inference.vi.ascent import CLOSE, EXACT, NEAR_THE_MODE, Budget, Optimum, maximize
 from pyro_regression.inference.vi.profile import maximize_profile
 from pyro_regression.inference.vi.runaway import floor_against_collapse, require_finite_maximum
 from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
@@ -26,7 +26,7 @@ def first_start(log_joint: LogJoint, budget: Budget) -> Start:
     if (warm := warm_start(log_joint, budget)) is not None:
         return Start(log_joint, *warm)
     estimate = with_b_roughly_right(log_joint, cold_start(log_joint), budget)
-    mode = maximize(log_joint, estimate, Goal(Delta, NEAR), budget)
+    mode = maximize(log_joint, estimate, NEAR_THE_MODE, budget)
     return Start(mode.log_joint, mode.estimate, mode)
 
 
@@ -75,6 +75,10 @@ def _by_profile(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: E
     given_theta = Goal(Delta, EXACT, fix_theta=True)
     if _may_have_no_maximum(log_joint):
         require_finite_maximum(maximize(log_joint, start, given_theta, budget))
+    if (
+        log_joint.model.family.link != "identity"
+    ):  # a point finds its way out of an exponential tail, and a guide may not
+        start = smoothed(log_joint, maximize(log_joint, start, replace(NEAR_THE_MODE, fix_theta=True), budget).estimate)
     if kind is not Delta:
         return maximize_profile(log_joint, start.as_kind(kind), kind, budget)
     guide = maximize_profile(log_joint, start.as_kind(MultivariateNormal), MultivariateNormal, budget)

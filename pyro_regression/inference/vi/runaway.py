@@ -12,6 +12,7 @@ FLOOR = 1e-4  # on each residual of the linear predictor
 RUNAWAY_RATIO = 1e4
 LEAST_MOVE = 1e-3  # and by at least this much.
 SETTLED = 1e-5  # of an entry of b, or of 1
+QUADRATIC_CONVERGENCE = 0.05  # a contraction that only a finite maximum gives: on the way to infinity it is 0.6
 INVOLVED = 0.01  # the share of the step's largest entry from which a column is named
 
 
@@ -31,7 +32,8 @@ def runs_away(mode: Optimum) -> bool:
     last, likelihood = mode.last, mode.log_joint.likelihood
     b = last.estimate.loc[: mode.log_joint.size]
     step = last.full_step.loc[: len(b)] - b
-    if (step.abs() < SETTLED * b.abs().clamp(min=1)).all():  # one far row can magnify even a step of no consequence
+    # One far row can magnify even a step of no consequence.
+    if mode.contraction < QUADRATIC_CONVERGENCE or (step.abs() < SETTLED * b.abs().clamp(min=1)).all():
         return False
     move = likelihood.basis @ step
     return bool(move @ likelihood.design.gram @ move > max(RUNAWAY_RATIO * last.distance, LEAST_MOVE) ** 2)

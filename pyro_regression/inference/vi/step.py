@@ -44,6 +44,9 @@ class Goal:
     kind: type[Guide]
     tolerance: float  # the distance from the optimum, in posterior sds, at which it may stop
     fix_theta: bool = False  # whether the mean of θ stays where it is
+    # In an exponential tail, as with a far row, steps are short in sds but the optimum is many of them away. They then
+    # shrink only slowly. So a loose tolerance may ask for steps that shrink fast too.
+    must_contract: bool = False
 
 
 class Step(NamedTuple):

@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 import torch
 
-from pyro_regression.guides import Delta
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.vi.ascent import NEAR, Budget, Optimum, maximize
+from pyro_regression.inference.vi.ascent import NEAR_THE_MODE, Budget, Optimum, maximize
 from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
-from pyro_regression.inference.vi.step import Estimate, Goal
+from pyro_regression.inference.vi.step import Estimate
 
 # The sample's Hessian is then right to about a tenth in every direction.
 FEWEST_ROWS, ROWS_PER_COLUMN = 30_000, 200
 LARGEST_SHARE = 1 / 4  # of the rows: a larger sample would save nothing
-STEPS_ON_SAMPLE = 20
+STEPS_ON_SAMPLE = 50
 SLOWEST_CONTRACTION = 0.5
 ONE_STEP_AWAY = 0.05  # posterior sds, from where one full step is enough
 
@@ -38,7 +37,7 @@ def warm_start(log_joint: LogJoint, budget: Budget) -> WarmStart | None:
     sample = LogJoint.of(log_joint.model, rows, log_joint.moments, residual_floor=log_joint.prior.residual_floor)
     sample = replace(sample, likelihood=replace(sample.likelihood, weight=len(log_joint.rows) / len(rows)))
     start = with_b_roughly_right(sample, cold_start(sample), budget)
-    found = maximize(sample, start, Goal(Delta, NEAR), budget.of(STEPS_ON_SAMPLE))
+    found = maximize(sample, start, NEAR_THE_MODE, budget.of(STEPS_ON_SAMPLE))
     return _refined(log_joint, found) if found.converged else None
 
 

@@ -1,0 +1,81 @@
+"""Posteriors with several modes, against quadrature."""
+
+import numpy as np
+import pytest
+from helpers import assert_matches, grid_moments
+from scipy import stats
+
+import pyro_regression as pr
+from pyro_regression.families import Gaussian, StudentT
+from pyro_regression.inference.vi import modes
+
+
+def coded_999(rng):
+    age = rng.normal(45, 12, 80)
+    return np.r_[999, age[1:]], 0.8 * (age - 45) + rng.normal(0, 5, 80), 0.8
+
+
+def far_cluster(rng):
+    x = np.r_[rng.normal(8, 0.5, 9), rng.standard_normal(71)]
+    return x, np.where(x > 5, 0, 2 * x) + 0.3 * rng.standard_normal(80), 2.0
+
+
+@pytest.mark.parametrize("data", [coded_999, far_cluster])
+@pytest.mark.parametrize("guide", ["delta", "multivariate_normal"])
+def test_student_t_follows_the_bulk_of_the_rows(rng, data, guide):
+    x, y, slope = data(rng)
+    X = np.column_stack([x, rng.standard_normal((80, 2)), rng.random(80) < 0.1])
+    assert pr.fit(X, y, family="student_t", guide=guide, draws=10).coef["x0"] == pytest.approx(slope, rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:This guide's intervals")
+def test_so_it_does_in_a_stream_and_under_a_learned_scale(rng):
+    x, y, slope = coded_999(rng)
+    streamed = pr.fit([(x[:40], y[:40]), (x[40:], y[40:])], family="student_t", guide="delta")
+    learned = pr.fit(x, y, family=StudentT(df=3), prior=pr.Normal(scale="learn"), guide="delta")
+    np.testing.assert_allclose([streamed.coef["x0"], learned.coef["x0"]], slope, rtol=0.15)
+
+
+def test_two_modes_get_their_shares(rng):
+    """One far row holds a narrow mode at a slope of zero, and the others a wide one at their own."""
+    x = np.r_[60, np.linspace(-1.5, 1.5, 30)]
+    y = np.r_[0, 1.25 * x[1:] + stats.t(3).ppf(rng.permutation(np.linspace(0.02, 0.98, 30)))]
+    slope, intercept = np.meshgrid(np.linspace(-0.3, 2.5, 1400), np.linspace(-1.5, 1.5, 61))
+    residuals = y - intercept[..., None] - slope[..., None] * x
+    log_density = -2 * np.log1p(residuals**2 / 3).sum(-1)
+    (share, _), moments = grid_moments(log_density, slope < 0.2, slope)
+    assert 0.1 < share < 0.9
+
+    options = {"family": StudentT(sigma=1, df=3), "prior": pr.Flat(), "seed": 0}
+    draws = pr.fit(x, y, **options).draws["x0"]
+    assert (draws < 0.2).mean() == pytest.approx(share, abs=0.02)
+    assert_matches(draws, *moments, tolerance=0.05)
+    with pytest.warns(pr.RegressionWarning, match="several modes"):
+        pr.fit(x, y, guide="multivariate_normal", **options)
+
+
+@pytest.mark.parametrize(
+    ("prior", "log_prior"),
+    [
+        (pr.Laplace(scale=0.012), lambda slope: -np.abs(slope) / 0.012),  # the prior wins
+        (pr.Laplace(scale=0.01305), lambda slope: -np.abs(slope) / 0.01305),  # both count
+        (pr.Laplace(scale=0.016), lambda slope: -np.abs(slope) / 0.016),  # the rows win
+        (pr.Normal(scale=0.12), lambda slope: -((slope / 0.12) ** 2) / 2),
+    ],
+)
+def test_tight_prior_in_conflict_with_a_free_sigma(rng, prior, log_prior):
+    x = rng.standard_normal(100)
+    y = 3 * x + 0.3 * rng.standard_normal(100)
+    slope = np.linspace(-1, 4, 10_001)
+    squares = np.square((y - y.mean()) - slope[:, None] * (x - x.mean())).sum(1)
+    (moments,) = grid_moments(-49 * np.log(squares) + log_prior(slope), slope)
+    fit = pr.fit(x, y, family=Gaussian(sigma=pr.Flat()), prior=prior, intercept_prior=pr.Flat(), seed=0)
+    assert_matches(fit.draws["x0"], *moments, tolerance=0.12)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "negative_binomial", "student_t"])
+def test_ordinary_data_get_no_second_start(rng, family, monkeypatch):
+    monkeypatch.setattr(modes, "_point_modes", lambda *_: pytest.fail("a second start"))
+    X = rng.standard_normal((300, 3))
+    fit = pr.fit(X, rng.poisson(np.exp(1 + X[:, 0] / 3)), family=family, guide="delta")
+    assert fit.diagnostics.converged
