@@ -60,7 +60,7 @@ def everything(family, options, rng, shape, device):
 
 @pytest.mark.parametrize(
     ("family", "options", "shape"),
-    [(*case, (40, 2)) for case in CASES] + [("gaussian", {}, (9, 30)), ("poisson", {}, (200_000, 2))],
+    [(*case, (40, 2)) for case in CASES] + [("gaussian", {}, (9, 30)), ("poisson", {}, (130_000, 2))],
 )
 def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng, short_chains):
     with torch.device("meta"), NoStrayTensors():

@@ -112,11 +112,11 @@ class Model:
             raise ValueError("The model was made with an offset, so these rows need offset= too; 0 means none.")
         self.family.check_trials(has_trials)
 
-    def digest(self) -> tuple[str, list[int]]:
-        """Differs for another model. The priors' long vectors are in it too, which the text abridges."""
+    def digest(self) -> list[object]:
+        """Differs for another model, but not for other names. It holds the priors' vectors, which the words abridge."""
         densities = [group.density for group in self.coefficients.groups]
         vectors = [torch.cat([density.loc, density.scale]).float().cpu().numpy() for density in densities]
-        return repr(self), [zlib.crc32(vector.data) for vector in vectors]
+        return [self.heading, *self.description.values(), *(zlib.crc32(vector.data) for vector in vectors)]
 
     @property
     def coefficients(self) -> Coefficients:

@@ -37,4 +37,4 @@ def test_default_prior_scales(rng):
     for prior in (pr.Normal(), pr.Laplace()):
         trace = pyro.poutine.trace(pr.make_model(X, y, prior=prior)).get_trace(X)
         np.testing.assert_allclose(trace.nodes["coef"]["fn"].stddev, expected)
-    assert "more columns than half the rows" in str(pr.make_model(rng.random((10, 6)), y[:10]))
+    assert "learned since the rows are too few" in str(pr.make_model(rng.random((10, 6)), y[:10]))

@@ -99,9 +99,8 @@ def test_every_difference_of_levels_has_the_default_sd_and_the_density_is_proper
     prior = pyro.poutine.trace(model).get_trace(X).nodes["coef"]["fn"]
     coef = prior.sample((20_000,))
     np.testing.assert_allclose(np.cov(coef.T), covariance, rtol=0.06)
-    np.testing.assert_allclose(
-        prior.log_prob(coef[:5]).sum(1), stats.multivariate_normal(None, covariance).logpdf(coef[:5])
-    )
+    expected = stats.multivariate_normal(None, covariance).logpdf(coef[:5])
+    np.testing.assert_allclose(prior.log_prob(coef[:5]).sum(1), expected)
 
 
 @pytest.mark.parametrize("prior", [pr.Normal(scale=2), pr.Laplace(), pr.Normal(loc=1), {"g[T.b]": pr.Flat()}], ids=str)

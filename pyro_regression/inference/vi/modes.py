@@ -21,6 +21,7 @@ from pyro_regression.inference.vi.optimum import Start, find_optimum, from_mode,
 from pyro_regression.inference.vi.profile import maximize_profile
 from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
 from pyro_regression.inference.vi.step import Estimate, Goal
+from pyro_regression.inference.vi.warm_start import sample_share
 from pyro_regression.model.terms import LocationScale
 from pyro_regression.tensors import total
 
@@ -31,6 +32,7 @@ COVERED = 2.0  # of a guide's own sds
 SCAN_NUMBERS, FEWEST_ON_A_LINE, MOST_ON_A_LINE = 2**20, 16, 1000  # a line's points × rows, and bounds on its points
 STEPS_FROM_ELSEWHERE = 200
 TEMPERING = 1e3  # times wider, and narrower, that the priors are made for a start
+SURPRISING = 5.0  # in a χ² statistic, beyond its degrees of freedom
 # A prior may hide a mode if it costs this much more than one unit of log density for each entry of b, or that much for
 # each row; or if it has this share of the rows' own precision about some entry.
 COSTLY, COSTLY_PER_ROW, TIGHT = 5.0, 1 / 3, 1 / 4
@@ -46,7 +48,7 @@ def find_optima(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: S
     if is_coupled(log_joint, kind):  # the joint density may have no mode, so the guides go on from each other
         others = [from_mode(log_joint, kind, budget, _by_profile(each, budget)) for each in relatives]
     else:
-        modes = _point_modes(log_joint, relatives, budget)
+        modes = _point_modes(first, relatives, budget)
         others = [_guide_at(mode, kind, budget) for mode in modes if not _is_covered(mode, first)]
 
     optima: list[Optimum] = []
@@ -61,11 +63,24 @@ def _relatives(first: Optimum) -> Iterator[LogJoint]:
     log_joint = first.log_joint
     model, prior = log_joint.model, log_joint.prior
     if not model.family.log_concave and (found := bulks(log_joint.rows, log_joint.moments)):
-        for rows in [log_joint.rows, *(bulk.rows for bulk in found)]:  # the first run may have begun from a sample
-            yield LogJoint.of(model, rows, log_joint.moments, residual_floor=prior.residual_floor)
+        parts = (
+            LogJoint.of(model, each.rows, log_joint.moments, residual_floor=prior.residual_floor) for each in found
+        )
+        yield from (part for part in parts if _disagrees(part, first))
+        if sample_share(log_joint) is not None:  # the first run began from a sample, which may lack the far rows
+            yield log_joint
     has_rows_to_spare = 2 * log_joint.size < min(log_joint.moments.count, len(log_joint.rows))
     if has_rows_to_spare and len(model.free) and not prior.learned_scales and _prior_may_hide_a_mode(first):
         yield from (replace(log_joint, prior=prior.widened(ratio)) for ratio in (TEMPERING, 1 / TEMPERING))
+
+
+def _disagrees(part: LogJoint, first: Optimum) -> bool:
+    """Whether some of the rows would move b further than chance allows: by a score test, with one pass over them."""
+    expansion, _ = part.expand(first.estimate.loc, None)
+    if not expansion.is_finite():
+        return False
+    hessian = smoothed(part, Estimate(first.estimate.loc, None, expansion.hessian)).hessian
+    return bool(hessian.factor.transpose_times(expansion.gradient[: part.size]).square().sum() > part.size + SURPRISING)
 
 
 def _prior_may_hide_a_mode(first: Optimum) -> bool:
@@ -84,8 +99,9 @@ def _prior_may_hide_a_mode(first: Optimum) -> bool:
     return bool((precisions > TIGHT * of_rows).any())
 
 
-def _point_modes(log_joint: LogJoint, relatives: list[LogJoint], budget: Budget) -> list[Optimum]:
-    """Those that the relatives' modes lead to, and any that lie between the best and another."""
+def _point_modes(first: Optimum, relatives: list[LogJoint], budget: Budget) -> list[Optimum]:
+    """The first run's, those that the relatives' modes lead to, and any between the best and another."""
+    log_joint = first.log_joint
     modes: list[Optimum] = []
 
     def climb(loc: Tensor) -> None:
@@ -94,6 +110,7 @@ def _point_modes(log_joint: LogJoint, relatives: list[LogJoint], budget: Budget)
             modes.append(mode)
             modes.sort(key=lambda each: each.last.value, reverse=True)
 
+    climb(first.estimate.loc)
     for relative in relatives:
         start = with_b_roughly_right(relative, cold_start(relative), budget)
         climb(maximize(relative, start, Goal(Delta, ROUGH), budget).estimate.loc)

@@ -75,9 +75,7 @@ def _by_profile(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: E
     given_theta = Goal(Delta, EXACT, fix_theta=True)
     if _may_have_no_maximum(log_joint):
         require_finite_maximum(maximize(log_joint, start, given_theta, budget))
-    if (
-        log_joint.model.family.link != "identity"
-    ):  # a point finds its way out of an exponential tail, and a guide may not
+    if log_joint.model.family.link != "identity":  # a point gets out of an exponential tail, and a guide may not
         start = smoothed(log_joint, maximize(log_joint, start, replace(NEAR_THE_MODE, fix_theta=True), budget).estimate)
     if kind is not Delta:
         return maximize_profile(log_joint, start.as_kind(kind), kind, budget)

@@ -28,10 +28,15 @@ class WarmStart(NamedTuple):
     contraction: float  # of its last steps, which full steps will at least match
 
 
+def sample_share(log_joint: LogJoint) -> float | None:
+    """Of the rows, or None if they are too few to start from a sample."""
+    share = max(FEWEST_ROWS, ROWS_PER_COLUMN * log_joint.size) / log_joint.row_count
+    return share if share <= LARGEST_SHARE else None
+
+
 def warm_start(log_joint: LogJoint, budget: Budget) -> WarmStart | None:
     """None, if the data are not tall or the sample has no mode."""
-    share = max(FEWEST_ROWS, ROWS_PER_COLUMN * log_joint.size) / log_joint.row_count
-    if share > LARGEST_SHARE:
+    if (share := sample_share(log_joint)) is None:
         return None
     rows = log_joint.rows.sample(share)
     sample = LogJoint.of(log_joint.model, rows, log_joint.moments, residual_floor=log_joint.prior.residual_floor)
