@@ -79,3 +79,12 @@ def test_ordinary_data_get_no_second_start(rng, family, monkeypatch):
     X = rng.standard_normal((300, 3))
     fit = pr.fit(X, rng.poisson(np.exp(1 + X[:, 0] / 3)), family=family, guide="delta")
     assert fit.diagnostics.converged
+
+
+@pytest.mark.parametrize("family", [Gaussian(), StudentT(df=30)], ids=["gaussian", "student_t"])
+@pytest.mark.parametrize(("scale", "slope"), [(0.012, 0), (0.02, 3)])
+def test_map_is_the_higher_of_the_priors_mode_and_the_rows(rng, family, scale, slope):
+    X = rng.standard_normal((100, 5))
+    y = 3 * X[:, :2].sum(1) + 0.1 * rng.standard_normal(100)
+    prior = pr.Laplace(scale=scale)
+    assert pr.fit(X, y, family=family, prior=prior, guide="delta").coef["x0"] == pytest.approx(slope, abs=0.1)

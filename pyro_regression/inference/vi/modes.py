@@ -1,8 +1,8 @@
 """Look for other modes, where the posterior need not be log-concave.
 
 - Heavy-tailed rows can follow a few far rows or ignore them. So start also from fits to the bulk of the rows.
-- A tight prior with a free sigma can win, with the rows' misfit put down to noise, or lose. So start also from fits
-  under a far tighter prior and a far wider one.
+- A tight prior with a free sigma can win, with the rows' misfit put down to noise, or lose. So start also from a fit
+  under a far tighter prior, or a far wider one, where `conflict` finds that it may matter.
 
 Any other model pays nothing.
 """
@@ -17,12 +17,12 @@ from pyro_regression.data.bulk import bulks
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.vi.ascent import NEAR_THE_MODE, ROUGH, Budget, Optimum, maximize
+from pyro_regression.inference.vi.conflict import may_have_mode_by_the_prior, may_have_mode_by_the_rows
 from pyro_regression.inference.vi.optimum import Start, find_optimum, from_mode, is_coupled
 from pyro_regression.inference.vi.profile import maximize_profile
 from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.inference.vi.warm_start import sample_share
-from pyro_regression.model.terms import LocationScale
 from pyro_regression.tensors import total
 
 NEAR_THE_BEST = 9.0  # in the ELBO. A mode with a ten-thousandth of the mass, a hundred sds away, doubles the variance
@@ -33,9 +33,6 @@ SCAN_NUMBERS, FEWEST_ON_A_LINE, MOST_ON_A_LINE = 2**20, 16, 1000  # a line's poi
 STEPS_FROM_ELSEWHERE = 200
 TEMPERING = 1e3  # times wider, and narrower, that the priors are made for a start
 SURPRISING = 5.0  # in a χ² statistic, beyond its degrees of freedom
-# A prior may hide a mode if it costs this much more than one unit of log density for each entry of b, or that much for
-# each row; or if it has this share of the rows' own precision about some entry.
-COSTLY, COSTLY_PER_ROW, TIGHT = 5.0, 1 / 3, 1 / 4
 
 
 def find_optima(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: Start | None = None) -> list[Optimum]:
@@ -70,8 +67,11 @@ def _relatives(first: Optimum) -> Iterator[LogJoint]:
         if sample_share(log_joint) is not None:  # the first run began from a sample, which may lack the far rows
             yield log_joint
     has_rows_to_spare = 2 * log_joint.size < min(log_joint.moments.count, len(log_joint.rows))
-    if has_rows_to_spare and len(model.free) and not prior.learned_scales and _prior_may_hide_a_mode(first):
-        yield from (replace(log_joint, prior=prior.widened(ratio)) for ratio in (TEMPERING, 1 / TEMPERING))
+    if has_rows_to_spare and len(model.free) and not prior.learned_scales:
+        if may_have_mode_by_the_prior(first):
+            yield replace(log_joint, prior=prior.widened(1 / TEMPERING))
+        if may_have_mode_by_the_rows(first):
+            yield replace(log_joint, prior=prior.widened(TEMPERING))
 
 
 def _disagrees(part: LogJoint, first: Optimum) -> bool:
@@ -81,22 +81,6 @@ def _disagrees(part: LogJoint, first: Optimum) -> bool:
         return False
     hessian = smoothed(part, Estimate(first.estimate.loc, None, expansion.hessian)).hessian
     return bool(hessian.factor.transpose_times(expansion.gradient[: part.size]).square().sum() > part.size + SURPRISING)
-
-
-def _prior_may_hide_a_mode(first: Optimum) -> bool:
-    log_joint = first.log_joint
-    b, theta = first.estimate.loc.tensor_split([log_joint.size])
-    precisions, cost = log_joint.prior.precisions(theta), 0.0
-    for prior in log_joint.prior.proper:
-        if isinstance(prior.density, LocationScale):
-            cost += float(prior.log_prob(prior.density.loc, {}) - prior.log_prob(prior.values(b), {}))
-    for on_row in log_joint.prior.on_rows:
-        if isinstance(on_row.density, LocationScale):
-            precisions += on_row.density.precisions({}) * on_row.row[0].square()
-    if cost > min(log_joint.size + COSTLY, COSTLY_PER_ROW * log_joint.moments.count):
-        return True
-    of_rows = first.estimate.hessian.root[: len(log_joint.likelihood.basis)].square().sum(0)
-    return bool((precisions > TIGHT * of_rows).any())
 
 
 def _point_modes(first: Optimum, relatives: list[LogJoint], budget: Budget) -> list[Optimum]:

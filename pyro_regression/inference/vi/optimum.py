@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.vi.ascent import CLOSE, EXACT, NEAR_THE_MODE, Budget, Optimum, maximize
+from pyro_regression.inference.vi.ascent import CLOSE, EXACT, NEAR_THE_MODE, ROUGH, Budget, Optimum, maximize
 from pyro_regression.inference.vi.profile import maximize_profile
 from pyro_regression.inference.vi.runaway import floor_against_collapse, require_finite_maximum
 from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
@@ -26,7 +26,8 @@ def first_start(log_joint: LogJoint, budget: Budget) -> Start:
     if (warm := warm_start(log_joint, budget)) is not None:
         return Start(log_joint, *warm)
     estimate = with_b_roughly_right(log_joint, cold_start(log_joint), budget)
-    mode = maximize(log_joint, estimate, NEAR_THE_MODE, budget)
+    has_exponential_tails = log_joint.model.family.link != "identity"
+    mode = maximize(log_joint, estimate, NEAR_THE_MODE if has_exponential_tails else Goal(Delta, ROUGH), budget)
     return Start(mode.log_joint, mode.estimate, mode)
 
 

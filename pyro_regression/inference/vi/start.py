@@ -20,7 +20,7 @@ STEPS_IN_B = 4
 
 def cold_start(log_joint: LogJoint) -> Estimate:
     """No effects, with the Hessian of the likelihood there and of Normals as wide as the priors."""
-    theta = _first_theta(log_joint)
+    theta = first_theta(log_joint)
     b = theta.new_zeros(log_joint.size)
     information = log_joint.model.information(log_joint.hyperparameters.constrain(theta))
     values = max(log_joint.moments.count, log_joint.size, FEWEST_VALUES)
@@ -34,7 +34,7 @@ def cold_start(log_joint: LogJoint) -> Estimate:
     return Estimate(torch.cat([b, theta]), None, hessian)
 
 
-def _first_theta(log_joint: LogJoint) -> Tensor:
+def first_theta(log_joint: LogJoint) -> Tensor:
     """The model's guesses. For Gaussian rows with rows to spare, the least-squares residual gives a better sigma."""
     model, moments = log_joint.model, log_joint.moments
     theta = model.layout.origin[log_joint.size :]
