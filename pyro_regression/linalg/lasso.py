@@ -14,6 +14,8 @@ from pyro_regression.linalg.quadratic import TINY, PartialInverse, Quadratic
 
 TOLERANCE = 1e-10  # on the optimality conditions, relative to the penalty
 ROUNDING = 1e-14  # in the residual, relative to the terms that it is the difference of
+# A problem with a minimum needs far fewer rounds. One without, as where heavy-tailed rows leave P singular, would go on.
+SPARE_ROUNDS, ROUNDS_PER_ENTRY = 50, 5
 FIRST_ENTRANTS = 8  # into an empty active set. After that a round may double it
 
 
@@ -43,7 +45,9 @@ class Lasso:
 
         is_cautious = False
         worst = worst_violation(self.x, self.residual)
-        while worst > 0:
+        for _ in range(SPARE_ROUNDS + ROUNDS_PER_ENTRY * len(self.x)):
+            if not worst > 0:
+                break
             active = self._active()
             guess = self.residual if expected_residual is None else expected_residual
             entering = self._entering((guess.abs() - penalty - slack).masked_fill_(active, 0), is_cautious)
