@@ -10,7 +10,7 @@ from torch import Tensor
 from pyro_regression.data.products import Dense, with_products
 from pyro_regression.data.rows import Rows
 from pyro_regression.data.source import Block, Source
-from pyro_regression.data.sparse import SparseRows
+from pyro_regression.data.two_values import all_steps, steps_in
 from pyro_regression.hardware import CPU
 from pyro_regression.linalg.dense import (
     invert_upper,
@@ -22,7 +22,6 @@ from pyro_regression.linalg.dense import (
 )
 
 ROUNDING = 1e-13  # an sd or a singular value this small, relative to the values, is no information
-TWO_VALUED = 1e-10  # the rounding allowed in the test for two values
 SMALL = 50_000  # entries up to which a direct QR is as fast as a Gram matrix, and half a digit more exact
 
 
@@ -51,7 +50,7 @@ class Moments:
     @classmethod
     def of(cls, rows: Source, device: torch.device, dtype: torch.dtype = torch.float64) -> Self:
         rows = rows.counted()
-        shift, may_have_two = first_look(rows, device)
+        shift, first_steps = first_look(rows, device)
         is_small = isinstance(rows, Rows) and not rows.is_sparse and len(rows) * len(shift) <= SMALL
         if len(rows) <= len(shift) + 1:
             root = augmented(rows.whole(device), shift)
@@ -63,9 +62,8 @@ class Moments:
             raise ValueError("The data hold numbers too large to square; rescale them.")
         moments = cls.of_root(root, shift)
         count = float(f"{moments.count:.12g}") if "weights" in rows.given else len(rows)
-        if not may_have_two.any():
-            return replace(moments, count=count)
-        steps = _steps(_departures(rows, shift[:-1]))
+        columns = root[:, 1:-1]
+        steps = all_steps(rows, shift[:-1], first_steps, columns.square().sum(0) / (root[:, 0] @ columns))
         return replace(moments, count=count, low=shift[:-1] + steps.clamp(max=0), gap=steps.abs())
 
     @classmethod
@@ -111,7 +109,7 @@ def _target(block: Block) -> Tensor:
 
 
 def first_look(rows: Source, device: torch.device) -> tuple[Tensor, Tensor]:
-    """From the first rows: a typical value of each column and of y, and which columns may have two values.
+    """From the first rows: a typical value of each column and of y, and each column's step, as in `two_values`.
 
     A median is one of the values, so subtracting it makes a constant exactly zero and leaves a sparse column sparse.
     """
@@ -119,10 +117,9 @@ def first_look(rows: Source, device: torch.device) -> tuple[Tensor, Tensor]:
     with rows.summing():
         if (head := next(rows.blocks(CPU, width=2**19), None)) is not None:
             medians = torch.column_stack([head.X, _target(head)]).median(0).values
-            departures = _departure_sums(head.X, medians[:-1])
-            look = medians, (departures[0] == 0) | (_steps(departures) != 0)
-    shift, may_have_two = rows.agreed(look)
-    return shift.to(device), may_have_two.to(device)
+            look = medians, steps_in(head.X, medians[:-1])
+    shift, first_steps = rows.agreed(look)
+    return shift.to(device), first_steps.to(device)
 
 
 def augmented(block: Block, shift: Tensor) -> Tensor:
@@ -167,31 +164,6 @@ def _tall_root(rows: Source, shift: Tensor, dtype: torch.dtype) -> Tensor:
     whitened[:, :count], whitened[:count] = basis.T @ across, across.T @ basis
     whitened[:count, :count] = within
     return triangular_root(psd_root(whitened) @ inverse) * (gram.diagonal() > 0)
-
-
-def _departure_sums(X: Tensor | SparseRows, shift: Tensor) -> Tensor:
-    """Per column, for d = X − shift: the number of d that are not zero, Σ d and Σ d²."""
-    if isinstance(X, SparseRows):
-        return X.shifted(shift.cpu().numpy()).power_sums().to(shift.device)
-    departures = X - shift
-    return torch.stack([departures.sign().abs_().sum(0), departures.sum(0), departures.square_().sum(0)])
-
-
-def _departures(rows: Source, shift: Tensor) -> Tensor:
-    sums = shift.new_zeros(3, len(shift))
-    with rows.summing(sums):
-        for block in rows.blocks(shift.device, sparse=True):
-            sums += _departure_sums(block.X, shift)
-    return sums
-
-
-def _steps(departures: Tensor) -> Tensor:
-    """Per column: its one departure from the shift, or zero if it has several or none.
-
-    By the Cauchy–Schwarz inequality, (Σ d)² = count · Σ d² only if every d that is not zero is the same.
-    """
-    count, first, second = departures
-    return torch.where(first.square() > (1 - TWO_VALUED) * count * second, first / count, 0)
 
 
 def _span(X: Tensor, y: Tensor) -> Span:

@@ -14,7 +14,7 @@ from pyro_regression.linalg.quadratic import TINY, PartialInverse, Quadratic
 
 TOLERANCE = 1e-10  # on the optimality conditions, relative to the penalty
 ROUNDING = 1e-14  # in the residual, relative to the terms that it is the difference of
-# A problem with a minimum needs far fewer rounds. One without, as where heavy-tailed rows leave P singular, would go on.
+# A problem with a minimum needs far fewer rounds. One without, as heavy-tailed rows can make, would go on.
 SPARE_ROUNDS, ROUNDS_PER_ENTRY = 50, 5
 FIRST_ENTRANTS = 8  # into an empty active set. After that a round may double it
 

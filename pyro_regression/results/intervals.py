@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -17,9 +18,10 @@ from pyro_regression.results.prediction import ROWS_AT_ONCE, Kind, Predictor, am
 from pyro_regression.workspace import workspace
 
 NODES = 3  # of Gauss–Hermite quadrature, for the linear predictor and for each of the family's parameters
-# While the posterior moves a bound's Normal score by less than this sd, its own shape hardly matters: a skewness
-# of 0.5 changes a 5% tail by a thousandth of itself, and a 0.05% tail by a hundredth.
-AGREEMENT = 0.15
+# While the posterior moves a bound's Normal score z by an sd under this over |z|, its own shape hardly matters: a
+# skewness of 0.5 changes the tail's probability by 0.5 · AGREEMENT³ / 6 of itself, which is about 1%.
+AGREEMENT = 0.5
+LEAST_SCORE = 1.5  # near the median, other terms of that expansion lead
 WIDEST_UNDER_A_LINK = 0.5  # sd of the linear predictor
 NEGLIGIBLE_DOUBT = 0.1  # an sd of the linear predictor, in sds of the noise, that widens it by half a percent
 IN_EACH_TAIL, MOST_REPEATS = 200, 1000  # simulated responses, and how many of those one draw may give
@@ -60,7 +62,7 @@ class _Response:
         columns = []
         for level in self.levels:
             found = rough.quantile(level, rough.first_guess())
-            is_sure = rough.disagreement(found.y) < AGREEMENT
+            is_sure = rough.disagreement(found.y) < AGREEMENT / max(abs(NormalDist().inv_cdf(level)), LEAST_SCORE)
             if self.family.link != "identity":  # a link can hide a wide posterior's tail from the nodes
                 is_sure &= sd < WIDEST_UNDER_A_LINK
             for rows in (~is_sure).nonzero()[:, 0].split(ROWS_AT_ONCE) if not is_sure.all() else ():
