@@ -29,7 +29,7 @@ def choose_device(device: str | torch.device, home: torch.device, numbers: int) 
     return torch.device("cuda", torch.cuda.current_device() if index is None else index)
 
 
-def has_room(device: torch.device, numbers: int) -> bool:
+def has_memory(device: torch.device, numbers: int) -> bool:
     """Whether `device` is a GPU that can hold this many numbers, with as much again to work in."""
     return device.type == "cuda" and 16 * numbers < torch.cuda.mem_get_info(device)[0]
 

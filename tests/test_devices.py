@@ -112,7 +112,7 @@ def test_a_trajectory_reads_nothing_on_the_host(prior, rng, monkeypatch, short_c
 def test_cuda_takes_every_form_of_data(rng, form, monkeypatch):
     X, y, _ = simulate("poisson", rng, rows=200_000)
     if form == "no room":
-        monkeypatch.setattr(rows, "has_room", lambda *_: False)
+        monkeypatch.setattr(rows, "has_memory", lambda *_: False)
     if form == "path":
         np.testing.assert_allclose(*(pr.fit_path(X, y, alphas=5, device=on).errors for on in ("cpu", "cuda")))
         return

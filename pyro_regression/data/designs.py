@@ -2,9 +2,9 @@
 
 Every design writes the data as
 
-    [1, X − centre] = Z · mixing
+    [1, X − centre] = Z · reconstruction
 
-and hands out Z in blocks. Whatever is wide or ill-conditioned goes into `mixing`, so that Zᵀ W Z is a small matrix
+and hands out Z in blocks. Whatever is wide or ill-conditioned goes into `reconstruction`, so that Zᵀ W Z is a small matrix
 that is safe to form.
 """
 
@@ -29,7 +29,7 @@ HELD_NUMBERS = 2**22  # dense rows in memory up to this size are centred once, a
 
 @dataclass(frozen=True, eq=False)
 class Design(ABC):
-    mixing: Tensor  # (columns of Z, 1 + columns of X)
+    reconstruction: Tensor  # (columns of Z, 1 + columns of X)
     centre: Tensor
     gram: Tensor  # Zᵀ · diag(weights) · Z
     y_shift: Tensor | float  # what has been subtracted from the blocks' y
@@ -53,7 +53,7 @@ class Design(ABC):
 
 @dataclass(frozen=True, eq=False)
 class ReducedDesign(Design):
-    """No more rows than columns, so `mixing` is the rows themselves and Z is the identity."""
+    """No more rows than columns, so `reconstruction` is the rows themselves and Z is the identity."""
 
     block: Block
 
@@ -74,7 +74,7 @@ class ReducedDesign(Design):
         return cls(rows[:, :-1], moments.mean[:-1], weights.diag(), moments.mean[-1], block)
 
     def __len__(self) -> int:
-        return len(self.mixing)
+        return len(self.reconstruction)
 
     def blocks(self, width: int, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
         yield self.block
@@ -133,7 +133,7 @@ class DenseDesign(_ReadDesign):
     def held(self) -> "HeldDesign":
         block = self.rows.whole(self.centre.device)
         by_columns = self._matrix(block.X).T.contiguous().T  # the faster layout for a batch of chains
-        return HeldDesign(self.mixing, self.centre, self.gram, 0.0, block._replace(X=by_columns))
+        return HeldDesign(self.reconstruction, self.centre, self.gram, 0.0, block._replace(X=by_columns))
 
     def _matrix(self, X: Tensor) -> Tensor:
         centred = with_ones(X, self.centre)
@@ -159,7 +159,7 @@ class HeldDesign(Design):
         return self.rows._replace(X=Dense(self.rows.X)) if self._block_rows(width) >= len(self) else None
 
     def _block_rows(self, width: int) -> int:
-        return block_rows(self.centre.device, len(self.mixing) + width)
+        return block_rows(self.centre.device, len(self.reconstruction) + width)
 
 
 def choose_design(rows: Source, moments: Moments, least_squares: bool) -> Design:

@@ -15,7 +15,7 @@ from pyro_regression.data.checksums import column_checksums, edited_columns
 from pyro_regression.data.source import Block, Source, block_rows
 from pyro_regression.data.sparse import SparseRows
 from pyro_regression.data.tables import Table, is_sparse
-from pyro_regression.hardware import CPU, has_room
+from pyro_regression.hardware import CPU, has_memory
 from pyro_regression.tensors import moved
 from pyro_regression.workspace import workspace
 
@@ -149,7 +149,8 @@ class Rows(Source):
 
     def resident(self, device: torch.device) -> Self:
         X, is_there = self.table.source, self.table.device == device and self.positions is None
-        if self.is_sparse or not has_room(device, len(self) * (4 + len(self.names) * (not is_there))):
+        numbers_per_row = len(PER_ROW) if is_there else len(PER_ROW) + len(self.names)
+        if self.is_sparse or not has_memory(device, len(self) * numbers_per_row):
             return self
         if not is_there:
             X, start = torch.empty(len(self), len(self.names), dtype=torch.float64, device=device), 0

@@ -72,7 +72,7 @@ class Source:
         return self
 
     def resident(self, device: torch.device) -> Self:
-        """The same rows on `device`, if that is a GPU with room for them, so that a pass moves nothing."""
+        """The same rows on `device`, if that is a GPU with memory for them, so that a pass moves nothing."""
         return self
 
     def summing(self, *totals: Tensor) -> AbstractContextManager[None]:

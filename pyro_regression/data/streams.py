@@ -61,7 +61,8 @@ class Stream(Source):
             try:
                 rows = self._read(item)
             except NoRows as error:
-                self.dropped += error.dropped * (self.fingerprint is None)
+                if self.fingerprint is None:  # the first pass
+                    self.dropped += error.dropped
                 continue
             except (ValueError, TypeError) as error:
                 raise type(error)(f"In block {number} of the source: {error}") from error

@@ -99,8 +99,8 @@ def _refocused(scales: DataScales, pilot: Optimum) -> DataScales | None:
     if not pilot.last.expansion.is_finite():
         return None
     design = pilot.log_joint.likelihood.design
-    size = len(design.mixing)
-    root = psd_root(pilot.last.expansion.hessian.core[:size, :size]) @ design.mixing
+    size = len(design.reconstruction)
+    root = psd_root(pilot.last.expansion.hessian.core[:size, :size]) @ design.reconstruction
     if not root[:, 0].any():
         return None
     informed = Moments.of_root(pad(root, (0, 1)), pad(design.centre, (0, 1)))

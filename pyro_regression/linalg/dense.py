@@ -10,6 +10,11 @@ HARMLESS_INFLATION = 1e5  # leaves ten of a double's digits
 WEAK_EIGENVALUE = 1e-3  # of a correlation matrix: above it, a direction keeps thirteen digits
 LEAST_EIGENVALUE = 1e-14  # below it, an eigenvalue is all rounding
 
+# How `weighted_gram` cuts its product up, from timings.
+TALL, SHORTEST_IN_SLABS = 32, 1024  # the rows for each column, and in all, from which cutting pays
+CPU_SLABS, GPU_SLABS, GPU_HEIGHT = 8, 256, 2**16  # only a GPU's blocks are that high
+STRIPS, NARROWEST_STRIP, REGISTER = 4, 16, 4  # a strip's columns are a whole number of SIMD registers
+
 
 def eye(size: int, like: Tensor) -> Tensor:
     return torch.eye(size, dtype=like.dtype, device=like.device)
@@ -34,12 +39,12 @@ def weighted_gram(X: Tensor, weights: Tensor | None = None) -> Tensor:
     """
     height, width = X.shape
     weighted = X if weights is None else weights[:, None] * X
-    if height < max(32 * width, 1024):  # too short for either to pay
+    if height < max(TALL * width, SHORTEST_IN_SLABS):
         return X.T @ weighted
-    slabs = math.gcd(height, 8 if height < 2**16 else 256)  # a CPU's block, or a GPU's
+    slabs = math.gcd(height, CPU_SLABS if height < GPU_HEIGHT else GPU_SLABS)
     left = X.unflatten(0, (slabs, -1)).mT
     right = weighted.unflatten(0, (slabs, -1))
-    strip = 4 * math.ceil(max(width / 4, 16) / 4)  # up to four strips, in whole SIMD registers
+    strip = REGISTER * math.ceil(max(width / STRIPS, NARROWEST_STRIP) / REGISTER)
     upper = X.new_zeros(width, width, dtype=torch.float64)
     for start in range(0, width, strip):
         products = left[:, start : start + strip] @ right[:, :, start:]

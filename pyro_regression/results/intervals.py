@@ -13,8 +13,8 @@ from pyro_regression.hardware import CPU
 from pyro_regression.linalg.dense import psd_root
 from pyro_regression.linalg.quadrature import product_quadrature
 from pyro_regression.randomness import Seeded, derived_seed
-from pyro_regression.results.mixture import Guess, Mixture
 from pyro_regression.results.prediction import ROWS_AT_ONCE, Kind, Predictor, amended
+from pyro_regression.results.quantiles import Guess, Mixture
 from pyro_regression.workspace import workspace
 
 NODES = 3  # of Gauss–Hermite quadrature, for the linear predictor and for each of the family's parameters

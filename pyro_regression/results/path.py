@@ -75,8 +75,9 @@ class Path:
 
     def plot_errors(self, *, ax: "Axes | None" = None) -> "Axes":
         """The validation curve, with one standard error to each side."""
-        errors, spread, ax = self.errors, self.standard_errors, axes_for(ax)
-        ax.fill_between(self.alphas, errors - spread, errors + spread, alpha=0.25, linewidth=0)
+        errors, margin = self.errors, self.standard_errors
+        ax = axes_for(ax)
+        ax.fill_between(self.alphas, errors - margin, errors + margin, alpha=0.25, linewidth=0)
         ax.plot(self.alphas, errors, label="mean over folds ± 1 standard error")
         return self._finished(ax, f"validation {self.error_name}", name_choices=True)
 
@@ -91,7 +92,9 @@ class Path:
     def _finished(self, ax: "Axes", ylabel: str, name_choices: bool) -> "Axes":
         if self.fold_errors.size:
             for name, alpha, style in [("best", self.best_alpha, "--"), ("one standard error", self.one_se_alpha, ":")]:
-                ax.axvline(alpha, ymax=0.78, color="k", linestyle=style, linewidth=1, label=name * name_choices)
+                ax.axvline(
+                    alpha, ymax=0.78, color="k", linestyle=style, linewidth=1, label=name if name_choices else ""
+                )
         ax.set(xscale="log", xlabel="alpha", ylabel=ylabel)
         add_legend(ax)
         return ax

@@ -56,7 +56,7 @@ def test_gram_matrix_is_that_of_the_rows(kind, data):
     design = DESIGNS[kind](*read(kind, data))
     centred = np.column_stack([np.ones(len(data["y"])), data["X"] - design.centre.numpy()])
     expected = centred.T * data["weights"] @ centred
-    np.testing.assert_allclose(design.mixing.T @ design.gram @ design.mixing, expected, atol=1e-8)
+    np.testing.assert_allclose(design.reconstruction.T @ design.gram @ design.reconstruction, expected, atol=1e-8)
 
     summed, count = torch.zeros_like(design.gram), 0
     for block in design.blocks(1):

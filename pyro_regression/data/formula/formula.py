@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.alerts import caller_scope, listing, warn
+from pyro_regression.data.formula.coded_terms import CodedTerms
 from pyro_regression.data.formula.coding import Coding
-from pyro_regression.data.formula.design import Design
 from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns, as_frame, incomplete_rows, read_columns, take
 from pyro_regression.data.formula.library import without_c
@@ -157,9 +157,9 @@ class Formula:
         expressions = [*(coding.expression for coding in self.codings.values()), *others.values()]
         return read_columns(frame, dict.fromkeys(column for each in expressions for column in each.columns))
 
-    def _design(self, columns: Columns, length: int) -> Design:
+    def _design(self, columns: Columns, length: int) -> CodedTerms:
         factors = {label: coding(columns, length) for label, coding in self.codings.items()}
-        return Design(self.terms, factors, self.has_intercept, length)
+        return CodedTerms(self.terms, factors, self.has_intercept, length)
 
     def __repr__(self) -> str:
         return self.text

@@ -50,8 +50,8 @@ class Likelihood:
         design = choose_design(rows, moments, model.family.least_squares)
         shifts = [each.name for each in layout.shifts]
         hyperparameters = layout.hyperparameters.subset([*model.free.names, *shifts])
-        basis = layout.design(design.mixing, design.centre)
-        base = design.mixing[:, 0] * (layout.level - design.y_shift)
+        basis = layout.design(design.reconstruction, design.centre)
+        base = design.reconstruction[:, 0] * (layout.level - design.y_shift)
         order = min(quadrature_order(WIDEST_ROW * (layout.size / moments.count) ** 0.5), HIGHEST_FIRST_ORDER)
         return cls(model, design, hyperparameters, shifts, basis, base, Accuracy(order, dtype))
 
@@ -131,7 +131,7 @@ class Likelihood:
         """For each row of `eta` (point, row), which is Z u."""
         assert block.y is not None
         for name in self.shifts:
-            eta = eta + sites[name] * block.X.times(self.design.mixing[:, 0])  # Z's column of ones
+            eta = eta + sites[name] * block.X.times(self.design.reconstruction[:, 0])  # Z's column of ones
         if block.offset is not None:
             eta = eta + block.offset
         family, parameters = self.model.family, self.model.parameters(sites, block.trials)

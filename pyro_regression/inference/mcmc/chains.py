@@ -73,7 +73,7 @@ def run(chains: Chains, count: int, thinning: float, generator: torch.Generator,
     kernel, state, passes = chains
     draws: list[Tensor] = []
     transitions = 0
-    divergences, wait, longest_wait = torch.zeros_like(state.log_density).expand(3, -1)
+    divergences = wait = longest_wait = torch.zeros_like(state.log_density)
     while len(draws) < count:
         state, info = kernel.step(state, generator)
         tick(kernel.num_steps)

@@ -96,13 +96,10 @@ def init(log_joint: LogJoint, start: Estimate, goal: Goal, contraction: float = 
 def step(state: State, goal: Goal) -> tuple[State, bool]:
     """Try a step at the state's rate. Also returns whether it was accepted."""
     log_joint, here, rate, _ = state
-    candidate = here.full_step
-    if rate < 1:
-        hessian = here.estimate.hessian.towards(here.expansion.hessian, rate)
-        candidate = natural_step(log_joint, goal, here.estimate.loc, here.expansion.gradient, hessian, rate).to
+    candidate = here.full_step if rate == 1 else natural_step(log_joint, goal, here.estimate, here.expansion, rate).to
     there = _evaluate(log_joint, candidate, goal) if candidate.loc.isfinite().all() else here
     if not _improves(there, here):
-        return state._replace(rate=rate / 2 if rate > HALVING_ENDS else rate / 10), False
+        return state._replace(rate=rate * (0.5 if rate > HALVING_ENDS else HALVING_ENDS)), False
 
     contraction = there.distance / here.distance if rate == 1 and 0 < here.distance < math.inf else 1.0
     rate = max(rate * SWING_DAMPING, STALLED_RATE) if _swings(here, there) else min(2 * rate, 1.0)
@@ -113,7 +110,7 @@ def _evaluate(log_joint: LogJoint, estimate: Estimate, goal: Goal) -> Evaluation
     expansion, accuracy = log_joint.expand(estimate.loc, estimate.factor)
     if not expansion.is_finite():
         return Evaluation(estimate, expansion, accuracy, -math.inf, estimate, math.inf)
-    full_step, distance = natural_step(log_joint, goal, estimate.loc, expansion.gradient, expansion.hessian, 1.0)
+    full_step, distance = natural_step(log_joint, goal, estimate, expansion, 1.0)
     if estimate.factor is not None and full_step.factor is not None:
         distance += float((full_step.factor.variances() / estimate.factor.variances()).log().abs().max()) / 2
     distance = math.inf if math.isnan(distance) else distance

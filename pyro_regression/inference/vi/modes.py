@@ -42,6 +42,9 @@ def find_optima(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: S
         return [first]
     log_joint = first.log_joint
     budget = budget.of(min(budget.steps, STEPS_FROM_ELSEWHERE))
+    if is_coupled(log_joint, kind) and kind is Delta:  # it takes θ from a guide, so the guides' ELBOs must choose
+        best, *_ = find_optima(log_joint, MultivariateNormal, budget)
+        return [from_mode(best.log_joint, Delta, budget, best.estimate)]
     if is_coupled(log_joint, kind):  # the joint density may have no mode, so the guides go on from each other
         others = [from_mode(log_joint, kind, budget, _by_profile(each, budget)) for each in relatives]
     else:
@@ -60,10 +63,10 @@ def _relatives(first: Optimum) -> Iterator[LogJoint]:
     log_joint = first.log_joint
     model, prior = log_joint.model, log_joint.prior
     if not model.family.log_concave and (found := bulks(log_joint.rows, log_joint.moments)):
-        parts = (
-            LogJoint.of(model, each.rows, log_joint.moments, residual_floor=prior.residual_floor) for each in found
-        )
-        yield from (part for part in parts if _disagrees(part, first))
+        for bulk in found:
+            part = LogJoint.of(model, bulk.rows, log_joint.moments, residual_floor=prior.residual_floor)
+            if _disagrees(part, first):
+                yield part
         if sample_share(log_joint) is not None:  # the first run began from a sample, which may lack the far rows
             yield log_joint
     has_rows_to_spare = 2 * log_joint.size < min(log_joint.moments.count, len(log_joint.rows))

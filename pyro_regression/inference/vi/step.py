@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.guides import Delta, Guide
-from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.density.log_joint import Expansion, LogJoint
 from pyro_regression.inference.vi.proximal import ProximalSolver
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.hessian import Hessian
@@ -74,10 +74,11 @@ class NewtonSolver:
         return self.hessian.inverse.hyper
 
 
-def natural_step(log_joint: LogJoint, goal: Goal, loc: Tensor, gradient: Tensor, hessian: Hessian, rate: float) -> Step:
-    """`hessian` is H₁."""
-    b, theta = loc.tensor_split([log_joint.size])
-    b_gradient, theta_gradient = (rate * gradient).tensor_split([log_joint.size])
+def natural_step(log_joint: LogJoint, goal: Goal, start: Estimate, expansion: Expansion, rate: float) -> Step:
+    """`expansion` holds g and H, and `start` m and H₀."""
+    hessian = expansion.hessian if rate == 1 else start.hessian.towards(expansion.hessian, rate)
+    b, theta = start.loc.tensor_split([log_joint.size])
+    b_gradient, theta_gradient = (rate * expansion.gradient).tensor_split([log_joint.size])
     solver: Solver = NewtonSolver(hessian, b)
     if goal.kind is Delta and log_joint.prior.has_l1_terms:
         solver = ProximalSolver(hessian, b, log_joint.prior.l1_terms(theta), rate)

@@ -23,7 +23,8 @@ def axes_for(ax: "Axes | None", height: float = 4.0) -> "Axes":
 
 def literal(text: object) -> str:
     """Users' text as matplotlib must be given it: dollar signs would start a formula, and a leading _ hides a label."""
-    return str(text).replace("$", r"\$").replace("_", "\N{ZERO WIDTH SPACE}_", str(text).startswith("_"))
+    escaped = str(text).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + escaped if escaped.startswith("_") else escaped
 
 
 def shown(rows: Rows) -> Rows:
@@ -40,7 +41,7 @@ def dots(count: int) -> dict[str, Any]:
 
 
 def add_legend(ax: "Axes", title: str | None = None) -> None:
-    """In room of its own, above the data."""
+    """In a space of its own, above the data."""
     entries = len(ax.get_legend_handles_labels()[1])
     columns, (bottom, top) = 1 if entries <= 3 else 3, ax.get_ylim()
     ax.set_ylim(bottom, top + 0.09 * (top - bottom) * (-(-entries // columns) + (title is not None)))

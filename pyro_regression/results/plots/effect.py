@@ -1,6 +1,6 @@
 """The response against one predictor, with the others held at typical values."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from pyro_regression.families.links import LINKS
 from pyro_regression.hardware import CPU
 from pyro_regression.results.intervals import intervals
 from pyro_regression.results.plots.canvas import add_legend, axes_for, dots, literal, shown
-from pyro_regression.results.prediction import tail_of
+from pyro_regression.results.prediction import Kind, tail_of
 from pyro_regression.results.result import Result
 
 if TYPE_CHECKING:
@@ -49,15 +49,17 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
             positions = where[pd.Index(values).get_indexer(pd.Index(data[x]))] + noise
         colour = f"C{number}"
         ax.scatter(positions[members], y[members], color="0.45" if by is None else colour, **dots(len(y)))
-        _draw(ax, fit, grid, per_row, where, prob, x in discrete, colour, None if by is None else _named(level))
+        curve = _Curve(where, x in discrete, colour, None if by is None else _named(level))
+        _draw(ax, fit, fit.model.new_rows(grid, **per_row), curve, prob)
 
     if x in discrete:
         ax.set_xticks(range(len(values)), list(map(_named, values)))
     elif (data[x] % 1 == 0).all():
         ax.locator_params(axis="x", integer=True)
-    held = " (other variables at typical values)" * (len(data) > 1 + (by is not None))
+    held = " (other variables at typical values)" if data.keys() - {x, by} else ""
     ax.set(xlabel=literal(x) + held, ylabel=literal(_response_label(fit, per_row)))
-    add_legend(ax, None if by is None else literal(by) + f" (bands: {prob:.0%} for the mean)" * (not fit.is_point))
+    bands = "" if fit.is_point else f" (bands: {prob:.0%} for the mean)"
+    add_legend(ax, None if by is None else literal(by) + bands)
     return ax
 
 
@@ -82,7 +84,8 @@ def _variables(fit: Result, rows: Rows) -> tuple[dict[str, pd.Series], set[str]]
 def _response_label(fit: Result, per_row: dict[str, float]) -> str:
     if fit.sample.labels:
         return f"P({fit.model.response} = {fit.sample.labels[1]})"
-    return fit.model.response + " / trials" * ("trials" in per_row) + " at the median offset" * ("offset" in per_row)
+    label = f"{fit.model.response} / trials" if "trials" in per_row else fit.model.response
+    return f"{label} at the median offset" if "offset" in per_row else label
 
 
 def _levels(column: pd.Series) -> list[Any]:
@@ -105,31 +108,27 @@ def _comparable_response(fit: Result, rows: Rows) -> tuple[np.ndarray, dict[str,
     return y.numpy(), per_row
 
 
-def _draw(
-    ax: "Axes",
-    fit: Result,
-    grid: pd.DataFrame,
-    per_row: dict[str, Any],
-    where: np.ndarray,
-    prob: float,
-    discrete: bool,
-    colour: str,
-    name: str | None,
-) -> None:
-    rows = fit.model.new_rows(grid, **per_row)
-    mean = fit.expected(rows)
-    ax.plot(where, mean, "o" if discrete else "-", color=colour, label="mean" if name is None else name, zorder=3)
+class _Curve(NamedTuple):
+    positions: np.ndarray
+    is_discrete: bool
+    colour: str
+    name: str | None  # where it is one of several
+
+
+def _draw(ax: "Axes", fit: Result, rows: Rows, curve: _Curve, prob: float) -> None:
+    positions, is_discrete, colour, name = curve
+    label = "mean" if name is None else name
+    ax.plot(positions, fit.expected(rows), "o" if is_discrete else "-", color=colour, label=label, zorder=3)
     if fit.is_point:
         return
+    bands: list[tuple[Kind, str, float, float]] = [("mean", "the mean", 0.35, 4.0)]
     # A band for one new response says nothing if that is 0 or 1, and several of them would hide each other.
-    is_single = "trials" in per_row or fit.model.family.takes_labels
-    bands = [("mean", "the mean", 0.35, 4.0)] + [("response", "a new row", 0.13, 1.2)] * (
-        name is None and not is_single
-    )
+    if name is None and not (fit.model.family.takes_trials or fit.model.family.takes_labels):
+        bands.append(("response", "a new row", 0.13, 1.2))
     for kind, subject, alpha, width in bands:
-        lower, upper = intervals(fit.posterior("bands"), rows, kind, tail_of(prob), fit.seed).T  # type: ignore[arg-type]
+        lower, upper = intervals(fit.posterior("bands"), rows, kind, tail_of(prob), fit.seed).T
         label = f"{prob:.0%} interval of {subject}" if name is None else ""
-        if discrete:
-            ax.vlines(where, lower, upper, color=colour, linewidth=width, label=label)
+        if is_discrete:
+            ax.vlines(positions, lower, upper, color=colour, linewidth=width, label=label)
         else:
-            ax.fill_between(where, lower, upper, color=colour, alpha=alpha, linewidth=0, label=label)
+            ax.fill_between(positions, lower, upper, color=colour, alpha=alpha, linewidth=0, label=label)

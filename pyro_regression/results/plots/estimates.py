@@ -33,7 +33,8 @@ def plot_coef(
     else:
         distance = coef.abs().to_numpy() / (1 if fit.is_point else draws.std((0, 1)) + 1e-300)
         chosen = np.sort(distance.argsort()[-MOST_COEFFICIENTS:])
-        label += f"\n(the {len(chosen)} of {len(coef):,} farthest from zero)" * (len(chosen) < len(coef))
+        if len(chosen) < len(coef):
+            label += f"\n(the {len(chosen)} of {len(coef):,} farthest from zero)"
 
     ax, heights = axes_for(ax, 1.2 + 0.27 * len(chosen)), -np.arange(len(chosen))
     ax.axvline(0, color="0.75", linewidth=1)

@@ -23,7 +23,7 @@ class Built(NamedTuple):
     spec: formulaic.ModelSpec
 
 
-class Design(NamedTuple):
+class CodedTerms(NamedTuple):
     terms: Sequence[tuple[str, ...]]  # the labels of each term's factors
     factors: Mapping[str, Coded]
     has_intercept: bool
