@@ -84,13 +84,12 @@ def _peeled(rows: Source, moments: Moments) -> Iterator[Bulk]:
     if not (dimension := current.whitening.shape[1]):
         return
     cut, consistency = _normal_cut(dimension)
+    dominant_cut = DOMINANT * moments.count
     for _ in range(MOST_ROUNDS):
         kept = _within(rows, moments, current, cut)
         shrinkage = current.shrinkage(kept.moments, consistency)
-        if (
-            shrinkage > 1 / (1 - DOMINANT) and DOMINANT * moments.count > cut
-        ):  # the one farthest row may have a mode too
-            nearer = _within(rows, moments, current, DOMINANT * moments.count)
+        if shrinkage > DISTINCT and dominant_cut > cut:  # the fit without only the farthest row may have a mode too
+            nearer = _within(rows, moments, current, dominant_cut)
             if accepted.shrinkage(nearer.moments, 1.0) > DISTINCT:
                 accepted = _Ellipsoid.of(nearer.moments, 1.0)
                 yield nearer

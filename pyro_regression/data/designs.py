@@ -4,8 +4,8 @@ Every design writes the data as
 
     [1, X − centre] = Z · reconstruction
 
-and hands out Z in blocks. Whatever is wide or ill-conditioned goes into `reconstruction`, so that Zᵀ W Z is a small matrix
-that is safe to form.
+and hands out Z in blocks. Whatever is wide or ill-conditioned goes into `reconstruction`, so that Zᵀ W Z is a
+small matrix that is safe to form.
 """
 
 from abc import ABC, abstractmethod

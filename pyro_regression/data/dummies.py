@@ -1,6 +1,7 @@
-"""Recognise a factor that the user has coded: neighbouring two-valued columns of which at most one is high in a row."""
+"""Recognise the factors that a user has coded as numbers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,10 @@ COVERAGE, EXPECTED_MEETINGS = 0.5, 10
 
 
 def coded_factors(moments: Moments, names: Sequence[str], is_free: np.ndarray, has_constant: bool) -> list[Product]:
-    """Among the columns that are `is_free`. Unless the model `has_constant`, a full set or a constant may supply it."""
+    """Neighbouring two-valued columns of which at most one is high in a row, among those that are `is_free`.
+
+    Unless the model `has_constant`, a full set of them or a constant column may supply it.
+    """
     gaps, lows, means = (x.cpu().numpy() for x in (moments.gap, moments.low, moments.mean[:-1]))
     found = []
     for run in _exclusive_runs(moments, is_free & (gaps > 0)):
@@ -33,6 +37,20 @@ def coded_factors(moments: Moments, names: Sequence[str], is_free: np.ndarray, h
         for column in np.flatnonzero(is_free & (sizes < ROUNDING * np.abs(means)))[:1]:
             found.append(Product(range(column, column + 1), (Variable(names[column], 1, means[column, None, None]),)))
     return found
+
+
+def with_two_values_as_factors(products: list[Product], moments: Moments) -> list[Product]:
+    """A number with two values is a factor, if it has a main effect and each of its interactions has its margin."""
+    labels = [frozenset(each.label for each in product.variables) for product in products]
+    factors: dict[str, Variable] = {}
+    for product in products:
+        (variable, *others), column = product.variables, product.columns[0]
+        if others or variable.is_factor or variable.width > 1 or not moments.gap[column] > 0:
+            continue
+        if all(each - {variable.label} in (*labels, frozenset()) for each in labels if variable.label in each):
+            low, gap = float(moments.low[column]), float(moments.gap[column])
+            factors[variable.label] = Variable(variable.label, 1, np.array([[low], [low + gap]]))
+    return [replace(each, variables=tuple(factors.get(v.label, v) for v in each.variables)) for each in products]
 
 
 def _exclusive_runs(moments: Moments, is_two_valued: np.ndarray) -> Iterator[range]:

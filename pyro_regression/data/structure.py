@@ -19,6 +19,10 @@ class Variable:
         return self.coding is not None
 
     @property
+    def levels(self) -> int:
+        return 0 if self.coding is None else len(self.coding)
+
+    @property
     def is_full(self) -> bool:
         """Whether it is a factor with a column for every level, rather than for their contrasts only."""
         return self.coding is not None and len(self.coding) == self.width

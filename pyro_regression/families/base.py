@@ -14,13 +14,15 @@ from pyro_regression.alerts import listing
 from pyro_regression.data import Rows
 from pyro_regression.data.inputs import whole_where_close
 from pyro_regression.families.links import LINKS
-from pyro_regression.linalg.quadrature import normal_expectation
+from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_expectation
 from pyro_regression.priors import Flat, require_positive_support
 
 Parameter: TypeAlias = float | Distribution | Flat | None  # fixed, its prior, flat, or the default prior
 
 # An open-ended parameter has no more effect beyond this, while rounding in its log-gamma terms would have.
 AT_THE_LIMIT = 1e10
+CLIFF = 100.0  # a fall in one row's log density
+OVERFLOW = 300.0  # a linear predictor whose exponential can still be squared
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +75,22 @@ class Family:
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, order: int, **parameters: Tensor) -> Tensor:
         """Each row's mean log likelihood when `eta` is Normal(mean, variance), from `order` nodes."""
-        return normal_expectation(lambda eta: self.distribution(eta, **parameters).log_prob(y), mean, variance, order)
+
+        def log_prob(eta: Tensor) -> Tensor:
+            return self.distribution(eta, **parameters).log_prob(y)
+
+        if order < HIGHEST_ORDER or self.link == "identity":
+            return normal_expectation(log_prob, mean, variance, order)
+
+        # A far row's eta can have an sd of hundreds. One node ten sds out, where no draw will ever be, would then
+        # outweigh all the rows through an exponential tail. So a fall beyond `CLIFF` counts only by its logarithm.
+        edge = log_prob(mean.detach().clamp(-OVERFLOW, OVERFLOW)).detach() - CLIFF
+
+        def softened(eta: Tensor) -> Tensor:
+            value = log_prob(eta.clamp(-OVERFLOW, OVERFLOW))
+            return torch.where(value > edge, value, edge - CLIFF * ((edge - value).clamp(min=0) / CLIFF).log1p())
+
+        return normal_expectation(softened, mean, variance, order)
 
     def links(self) -> list[str]:
         """The links that `distribution` is written for."""

@@ -8,16 +8,23 @@ the centre and the spreads are taken again among the rows that do inform the fit
 - under the identity link with heavy tails, from the bulk of the rows.
 
 That replaces the first ones only where a spread halves, or the pilot lies over one sd out in the intercept's prior. A
-prior is never narrowed. Under separation the informed spread is about 1.8 / slope, so the rounds end by themselves.
+prior is never narrowed.
+
+The pilot is repeated under the new priors until the spreads settle. Under separation they have nothing to settle at,
+and the prior is made only as wide as it takes to fit the separated rows well: whether that is all the rows, or those
+off one tied value, as with a count that is mostly zero.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import compress, takewhile
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pyro_regression.alerts import listing
 from pyro_regression.data import Moments, Source
 from pyro_regression.data.bulk import bulks
 from pyro_regression.guides import Delta
@@ -30,11 +37,19 @@ from pyro_regression.inference.vi.start import cold_start
 from pyro_regression.inference.vi.step import Goal
 from pyro_regression.linalg.dense import psd_root
 from pyro_regression.model import DataScales, Model, Specification, build_model
+from pyro_regression.model.columns import Columns
+from pyro_regression.model.scales import DEFAULT_WIDTH
 from pyro_regression.priors import Flat, Prior
 from pyro_regression.tensors import moved
 
 NARROWER = 2.0  # times, that an informed spread must be to count. Short of it, shrinkage is under half a standard error
-MOST_ROUNDS = 8
+WIDEST_TAIL = 1e8  # a column's sd, in median absolute deviations, up to which double precision resolves its bulk
+TAIL = 10.0  # the same, from which a pilot is tried at the scale of the bulk
+MOST_ROUNDS = 6  # spreads that still fall after these have nothing to settle at
+# A last pilot moves perfectly fitted rows by some 20 on the link's scale. A prior sd of a fifth of that is ample.
+AMPLE = 1 / 5
+SEPARATED = 3.0  # the information of all the rows, which for a dozen coin tosses is this much
+SHARP = 0.04  # the mean information of a row: a sixth of a coin toss's
 PILOT_BUDGET = Budget(100)
 MARGIN = 1.25  # the intercept's sd, in distances of the pilot from its centre, so that the next round is content
 NO_SPREAD = 1e-12  # an informed spread this small, relative to the first, is that of rows that were left out or sampled
@@ -52,35 +67,142 @@ def default_model(spec: Specification, rows: Source, moments: Moments, device: t
         return Built(build_model(spec, rows, scales, device))
     rows = rows.counted()
     if spec.family.link == "identity":
-        for bulk in [] if spec.family.log_concave else bulks(rows, moments)[-1:]:
-            scales = _focused(scales, bulk.moments, None) or scales
+        if not spec.family.log_concave and (found := bulks(rows, moments)):
+            _check_tails(rows, moments, _typical_deviations(rows, moments.device))
+            scales = _focused(scales, _Evidence.of(scales, found[-1].moments))
         return Built(build_model(spec, rows, scales, device))
 
     model = build_model(spec, rows, scales, device)
-    is_own_pilot = not has_flat_prior(model) and not model.coefficients.hyperparameters  # or it may have no mode
-    pilot_spec = spec if is_own_pilot else replace(spec, prior=None, intercept_prior=None)
-    pilot_scales = scales if is_own_pilot else DataScales.of(pilot_spec, rows, moments)
+    has_mode = not has_flat_prior(model) and not model.coefficients.hyperparameters
+    if has_mode:
+        pilot = _Pilot(spec, rows, scales)
+        start = first_start(pilot.log_joint(model), PILOT_BUDGET)
+    else:
+        all_defaults = replace(spec, prior=None, intercept_prior=None)
+        pilot = _Pilot(all_defaults, rows, DataScales.of(all_defaults, rows, moments))
+        start = first_start(pilot.log_joint(), PILOT_BUDGET)
+    if _focused(scales, _Evidence.at(scales, start.mode)) is scales:
+        return Built(model, start if has_mode else None)
 
-    def log_joint_of(model: Model) -> LogJoint:
-        return LogJoint.of(moved(model, moments.device), rows, moments, dtype=row_dtype(spec.dtype))
-
-    pilot_model = model if is_own_pilot else build_model(pilot_spec, rows, pilot_scales, device)
-    start = first_start(log_joint_of(pilot_model), PILOT_BUDGET)
-    if _refocused(scales, start.mode) is None:
-        return Built(model, start if is_own_pilot else None)
-
-    log_joint, estimate = start.log_joint, start.estimate
-    for _ in range(MOST_ROUNDS):
-        # The rows' information falls off exponentially in a tail, so it takes an exact mode to see how far.
-        pilot = maximize(log_joint, estimate, Goal(Delta, EXACT), PILOT_BUDGET)
-        if (focused := _refocused(scales, pilot)) is None:
-            break
-        scales = focused
-        pilot_scales = scales if is_own_pilot else _refocused(pilot_scales, pilot) or pilot_scales
-        sites = log_joint.model.layout.sites(pilot.estimate.loc)
-        log_joint = log_joint_of(build_model(pilot_spec, rows, pilot_scales, device))
-        estimate = cold_start(log_joint)._replace(loc=log_joint.model.layout.point(sites))
+    typical = _typical_deviations(rows, moments.device)
+    _check_tails(rows, moments, typical)
+    scales = _settled(scales, list(_rounds(pilot, start, typical)))
     return Built(build_model(spec, rows, scales, device))
+
+
+def _typical_deviations(rows: Source, device: torch.device) -> Tensor:
+    """Each column's median absolute deviation, in the first block."""
+    block = next(rows.blocks(device), None)
+    deviations = None if block is None else (block.X - block.X.median(0).values).abs().median(0).values.cpu()
+    return rows.agreed(deviations).to(device)
+
+
+def _check_tails(rows: Source, moments: Moments, typical: Tensor) -> None:
+    """Sums over a column with too wide a tail keep no digits of its other rows, whose effect would read as zero."""
+    is_lost = (typical > 0) & (moments.sds(centred=True)[:-1] > WIDEST_TAIL * typical)
+    if names := list(compress(rows.table.names, is_lost.tolist())):
+        raise ValueError(
+            f"The sd of {listing(names)} is over {WIDEST_TAIL:.0e} times the distance of a typical row from the "
+            "median, which is too far apart to compute with. Drop any code for 'missing', or take a logarithm."
+        )
+
+
+class _Pilot(NamedTuple):
+    spec: Specification
+    rows: Source
+    scales: DataScales
+
+    def log_joint(self, model: Model | None = None) -> LogJoint:
+        """`model` is the pilot's, if that has been built."""
+        moments = self.scales.moments
+        model = model or build_model(self.spec, self.rows, self.scales, moments.device)
+        return LogJoint.of(moved(model, moments.device), self.rows, moments, dtype=row_dtype(self.spec.dtype))
+
+
+class _Evidence(NamedTuple):
+    """What the rows that inform a fit say of the scales."""
+
+    moments: Moments
+    spreads: Tensor
+    distance: Callable[[Tensor], Tensor]  # of the linear predictor at some X from the centre of the intercept's prior
+
+    @classmethod
+    def of(cls, scales: DataScales, informed: Moments) -> Self:
+        first, spreads = scales.spreads(scales.moments), scales.spreads(informed)
+        return cls(
+            informed, spreads.where(spreads > NO_SPREAD * first, first), lambda x: torch.zeros_like(scales.level)
+        )
+
+    @classmethod
+    def at(cls, scales: DataScales, mode: Optimum) -> Self:
+        """With the rows weighted by their information, which is the likelihood's Hessian at the mode."""
+        model, design = mode.log_joint.model, mode.log_joint.likelihood.design
+        size = len(design.reconstruction)
+        core = mode.last.expansion.hessian.core[:size, :size]
+        if not (core.isfinite().all() and core.any()):
+            return cls.of(scales, scales.focus)
+        root = psd_root(core) @ design.reconstruction
+        evidence = cls.of(scales, Moments.of_root(pad(root, (0, 1)), pad(design.centre, (0, 1))))
+        if not scales.has_constant:
+            return evidence
+        sites = model.layout.sites(mode.estimate.loc)
+        return evidence._replace(distance=lambda x: (model.linear_predictor(sites, x[None])[0] - scales.level).abs())
+
+    def applied_to(self, scales: DataScales) -> DataScales:
+        return scales.focused(self.moments, self.spreads, MARGIN * self.distance(self.moments.mean[:-1]))
+
+    def past_tails(self, typical: Tensor) -> Self:
+        """With the typical rows' spread where a tail still rules, which each round would only cut by some √rows / 2."""
+        sds = self.moments.sds(centred=True)[:-1]
+        is_tail = (typical > 0) & (sds > TAIL * typical)
+        return self._replace(spreads=torch.where(is_tail, self.spreads * typical / sds, self.spreads))
+
+
+def _focused(scales: DataScales, evidence: _Evidence) -> DataScales:
+    """New scales, or the very same if they do no harm.
+
+    A spread counts under a written prior too: a far row moves the columns' means, at which the intercept is held.
+    """
+    present = scales.spreads(scales.moments)
+    if scales.informed_spreads is not None:
+        present = present.minimum(scales.informed_spreads)
+    if not (present > NARROWER * evidence.spreads).any() and not evidence.distance(scales.centre) > scales.level_sd:
+        return scales
+    return evidence.applied_to(scales)
+
+
+def _rounds(pilot: _Pilot, start: Start, typical: Tensor) -> Iterator[Optimum]:
+    """Modes under ever wider priors. Information falls off exponentially in a tail, so each must be exact."""
+    log_joint, estimate = start.log_joint, start.estimate
+    last = pilot.scales.spreads(pilot.scales.moments)
+    for _ in range(MOST_ROUNDS):
+        mode = maximize(log_joint, estimate, Goal(Delta, EXACT), PILOT_BUDGET)
+        yield mode
+        evidence = _Evidence.at(pilot.scales, mode)
+        is_falling = (last > NARROWER * evidence.spreads).any()
+        if not is_falling and _focused(pilot.scales, evidence) is pilot.scales:
+            return
+        last = evidence.spreads
+        sites = log_joint.model.layout.sites(mode.estimate.loc)
+        pilot = pilot._replace(scales=evidence.past_tails(typical).applied_to(pilot.scales))
+        log_joint = pilot.log_joint()
+        estimate = cold_start(log_joint)._replace(loc=log_joint.model.layout.point(sites))
+
+
+def _settled(scales: DataScales, modes: list[Optimum]) -> DataScales:
+    """The scales that the rounds call for."""
+    evidence = [_Evidence.at(scales, mode) for mode in modes]
+    if evidence[-1].moments.count < SEPARATED:  # stop at the first prior under which the classes are sharply apart
+        needed = list(takewhile(lambda each: each.moments.count > SHARP * scales.moments.count, evidence))
+        return _focused(scales, needed[-1]) if needed else scales
+    if len(modes) < MOST_ROUNDS:
+        return _focused(scales, evidence[-1])
+
+    is_falling = evidence[-2].spreads > NARROWER * evidence[-1].spreads
+    coef = modes[-1].log_joint.model.layout.sites(modes[-1].estimate.loc)["coef"]
+    ample = AMPLE * Columns.of(scales).sizes(coef)
+    spreads = torch.where(is_falling, DEFAULT_WIDTH / ample, evidence[-1].spreads)
+    return _focused(scales, evidence[-1]._replace(spreads=spreads))
 
 
 def _has_defaults(spec: Specification, scales: DataScales) -> bool:
@@ -92,36 +214,3 @@ def _has_default_constant(spec: Specification, scales: DataScales) -> bool:
     if prior is None:
         return scales.has_constant and not isinstance(spec.prior, Flat)
     return isinstance(prior, Prior) and prior.scale is None and not isinstance(prior, Flat)
-
-
-def _refocused(scales: DataScales, pilot: Optimum) -> DataScales | None:
-    """With the rows weighted by their information, which is the likelihood's Hessian at the pilot."""
-    if not pilot.last.expansion.is_finite():
-        return None
-    design = pilot.log_joint.likelihood.design
-    size = len(design.reconstruction)
-    root = psd_root(pilot.last.expansion.hessian.core[:size, :size]) @ design.reconstruction
-    if not root[:, 0].any():
-        return None
-    informed = Moments.of_root(pad(root, (0, 1)), pad(design.centre, (0, 1)))
-    return _focused(scales, informed, pilot)
-
-
-def _focused(scales: DataScales, informed: Moments, pilot: Optimum | None) -> DataScales | None:
-    """New scales, or None if the present ones do no harm."""
-    first, spreads = scales.spreads(scales.moments), scales.spreads(informed)
-    spreads = spreads.where(spreads > NO_SPREAD * first, first)
-    present = first if scales.informed_spreads is None else first.minimum(scales.informed_spreads)
-    # This counts under a written prior too: a far row moves the columns' means, at which the intercept is held.
-    is_too_wide = bool((present > NARROWER * spreads).any())
-    if not is_too_wide and not _distance(scales, pilot, scales.centre) > scales.level_sd:
-        return None
-    return scales.focused(informed, spreads, MARGIN * _distance(scales, pilot, informed.mean[:-1]))
-
-
-def _distance(scales: DataScales, pilot: Optimum | None, x: Tensor) -> Tensor:
-    """Of the pilot's linear predictor at X = x from the centre of the intercept's default prior."""
-    if pilot is None or not scales.has_constant:
-        return torch.zeros_like(scales.level)
-    model = pilot.log_joint.model
-    return (model.linear_predictor(model.layout.sites(pilot.estimate.loc), x[None])[0] - scales.level).abs()

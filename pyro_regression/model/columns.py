@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from pyro_regression.model.neutral import CONSTANT
+from pyro_regression.model.neutral import CONSTANT, Block
 from pyro_regression.model.scales import DataScales
 from pyro_regression.model.terms.recoding import Recoding
 
@@ -16,8 +16,7 @@ class Exchangeable(NamedTuple):
     """Recoded values that must share one prior scale: a block's contrasts, for one of its numbers."""
 
     places: Tensor
-    is_contrast: bool
-    owner: range  # the columns of the product that they come from
+    block: Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,7 @@ class Columns:
                 rows[places] = axes.T @ rows[places]
                 least = spreads[at] / moments.count**0.5 / len(at)  # an axis that no row sees still needs a unit
                 sds[at] = (squares.clamp(min=0) / moments.count).sqrt().maximum(least)
-                sets.append(Exchangeable(at, bool(block.key.factors), block.owner.columns))
+                sets.append(Exchangeable(at, block))
         if constant is not None:
             sds[constant] = 1
         return cls(scales, Recoding.of(contrasts.columns[chosen], rows[chosen], shift), sets, constant, sds, spreads)
@@ -65,6 +64,13 @@ class Columns:
         """Over all the rows, or among those that inform the fit."""
         informed = self.scales.informed_spreads
         return self.spreads if informed is None else self.spreads.minimum(informed)
+
+    def sizes(self, coef: Tensor) -> Tensor:
+        """Of the values that these coefficients have. Exchangeable ones share their root mean square."""
+        sizes = (coef if self.recoding is None else self.recoding.values(coef)).abs()
+        for each in self.sets:
+            sizes[each.places] = sizes[each.places].square().mean().sqrt()
+        return sizes
 
     @cached_property
     def inflation(self) -> Tensor:
@@ -81,6 +87,6 @@ class Columns:
         reaches_aliased = (self.recoding.rows[:, span.aliased] != 0).any(1)
         is_aliased = span.aliased.index_copy(0, self.recoding.columns, reaches_aliased)
         inflation = torch.where(is_aliased, 1, variances / alone)
-        for places, _, _ in self.sets:
+        for places, _ in self.sets:
             inflation[places] = torch.where(is_aliased[places].any(), 1, variances[places].sum() / alone[places].sum())
         return inflation.clamp(min=1)

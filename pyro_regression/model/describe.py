@@ -15,7 +15,9 @@ from pyro_regression.priors import Normal, Prior
 
 MOST_LISTED = 6  # numbers in one line
 MOST_LINES = 20  # for the scales that the data set, one for each term or column
-INFORMED = "with rows weighted by their information"
+INFORMED = "among the rows that inform the fit"
+SPREAD = "a column's sd, or the difference between its two values"
+ROUNDING = 1e-12  # of a prior's scale: a loc this small is zero
 
 
 def describe(prior: Distribution) -> str:
@@ -30,7 +32,8 @@ def describe_prior(kind: type[Prior], loc: Tensor, scale: Tensor | str) -> str:
 
 
 def describe_constant(kind: type[Prior], scale: Tensor, scales: DataScales) -> str:
-    words = describe_prior(kind, scales.level, scale) + ", at the columns' means"
+    loc = scales.level.where(scales.level.abs() > ROUNDING * scale, 0)
+    words = describe_prior(kind, loc, scale) + ", at the columns' means"
     return words if scales.informed_spreads is None else f"{words} {INFORMED}"
 
 
@@ -48,6 +51,9 @@ def describe_coefficients(
             words[title] = describe_prior(density.kind, density.loc, density.learned or density.scale)
         else:
             words |= _scaled_to_data(title, assigned, density, table, columns)
+    if any(assigned.is_scaled_to_data for assigned, _ in densities):
+        informed = columns.scales.informed_spreads is not None
+        words["spread"] = f"{SPREAD}; or its sd {INFORMED}, where that gives a wider prior" if informed else SPREAD
     return words
 
 
@@ -67,8 +73,6 @@ def _scaled_to_data(
     else:
         rule = f"{density.learned} / spread"
     notes = [describe_prior(kind, density.loc, rule), "scaled to the data"]
-    if scales.informed_spreads is not None:
-        notes.append(f"or wider {INFORMED}")
     if density.learned is not None and assigned.prior.scale is None:
         notes.append("learned since the rows are too few for so many columns")
     elif density.learned is None and scales.has_many_columns:
@@ -101,10 +105,12 @@ def _scale_in_words(density: LocationScale, at: list[int] | slice) -> str:
 
 def _on_levels(columns: Columns, assigned: Assignment) -> str:
     own = set(assigned.columns)
-    sets = [each for each in columns.sets if not own.isdisjoint(each.owner)]
-    if any(each.is_contrast for each in sets):
+    keys = [each.block.key for each in columns.sets if not own.isdisjoint(each.block.owner.columns)]
+    if any(key.factors and len(key.factors | key.numbers) > 1 for key in keys):
+        return ", on the difference between any two levels in the other variables' effect"
+    if any(key.factors for key in keys):
         return ", on the difference between any two levels"
-    return ", with its interactions centred" if sets else ""
+    return ", with its interactions centred" if keys else ""
 
 
 def _numbers(values: Tensor) -> str:

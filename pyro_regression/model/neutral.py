@@ -65,8 +65,9 @@ class Contrasts:
             own, free = slice(start, start + len(product.columns)), start
             for key, part, is_spanned in _parts(product):
                 if is_spanned:
-                    places[key] = np.arange(free, free := free + part[..., 0].size).reshape(part.shape[:2])
-                    levels = [len(each.coding) for each in product.variables if _is_in(each, key.factors)]  # type: ignore[arg-type]
+                    places[key] = free + np.arange(part[..., 0].size).reshape(part.shape[:2])
+                    free += places[key].size
+                    levels = [each.levels for each in product.variables if each.label in key.factors]
                     mass = math.prod((1 - 1 / count) / 2 for count in levels)
                     blocks.append(Block(key, product, torch.from_numpy(places[key]).to(device), mass))
                 if key in places:
@@ -141,10 +142,6 @@ def _piece(variable: Variable, is_contrasted: bool) -> np.ndarray:
     # Helmert's contrasts, each level against the mean of those before it, with a squared length of 2.
     before = np.arange(1, len(variable.coding))[:, None]
     return (variable.coding[1:] - variable.coding.cumsum(0)[:-1] / before) * np.sqrt(2 * before / (before + 1))
-
-
-def _is_in(variable: Variable, labels: frozenset[str]) -> bool:
-    return variable.is_factor and variable.label in labels
 
 
 def _is_margin(key: Key, of: Key) -> bool:

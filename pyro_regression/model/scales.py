@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.data import Moments, Source
-from pyro_regression.data.dummies import coded_factors
+from pyro_regression.data.dummies import coded_factors, with_two_values_as_factors
 from pyro_regression.data.structure import Product
 from pyro_regression.data.tables import Table
 from pyro_regression.families import Family
@@ -114,6 +114,7 @@ def _products(
         if product.columns
         and any(each.label in interacting or _has_several_levels(product) for each in product.variables)
     ]
+    products = with_two_values_as_factors(products, moments)
     is_free = owner >= 0
     for product in products:
         is_free[product.columns] = False

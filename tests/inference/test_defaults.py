@@ -70,6 +70,21 @@ def test_every_form_of_the_fit_finds_the_effect(rng, form, column):
     assert_near(FORMS[form](X, y), peer)
 
 
+@pytest.mark.parametrize("rows", [30, 100])
+def test_a_few_rows_keep_their_slope_however_far_another_lies(rng, rows):
+    x = rng.standard_normal(rows)
+    y = np.r_[x + rng.logistic(size=rows) > 0, True]
+    slopes = [pr.fit(np.r_[x, far], y, family="bernoulli", guide="delta").coef["x0"] for far in (1e2, 1e5, 1e8)]
+    assert slopes == pytest.approx([pr.fit(x, y[:-1], family="bernoulli", guide="delta").coef["x0"]] * 3, rel=0.1)
+
+
+@pytest.mark.parametrize("code", [1e13, 1e30])
+def test_a_row_past_double_precision_is_refused(rng, code):
+    x = np.r_[rng.standard_normal(500), code]
+    with pytest.raises(ValueError, match=r"sd of 'x0'.*missing"):
+        pr.fit(x, x + rng.logistic(size=len(x)) > 0, family="bernoulli")
+
+
 def test_a_far_row_that_a_tall_fits_sample_may_miss(rng):
     X, y, peer = simulated(rng, "one very far row", "logit", rows=130_000)
     assert_near(pr.fit(X, y, family="bernoulli", draws=10), peer)
@@ -82,7 +97,7 @@ def test_skewed_number_in_an_interaction_without_an_intercept(rng):
     near = frame[frame.x < 25]
     peer = sm.GLM(near.y.to_numpy(), fit.model.formula.matrix(near), sm.families.Binomial()).fit()
     np.testing.assert_allclose((fit.coef - peer.params) / peer.bse, 0, atol=0.5)
-    assert "weighted by their information" in str(fit)
+    assert "among the rows that inform the fit" in str(fit)
 
 
 def test_ordinary_columns_keep_their_first_scales(rng):
@@ -97,3 +112,33 @@ def test_one_call_repeats_the_three_parts_after_a_refocus(rng):
     model = pr.make_model(X, y, family="bernoulli")
     parts = pr.run_svi(model, pr.make_guide(model), X, y, correct=True, seed=0)
     pd.testing.assert_frame_equal(parts.draws, pr.fit(X, y, family="bernoulli", seed=0).draws)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+@pytest.mark.parametrize("formula", ["y ~ k + x", "y ~ k * x"])
+def test_a_mostly_zero_count_without_events_keeps_a_prior_of_plausible_size(rng, family, formula):
+    k = np.r_[1, 1, 1, 1, 1, 2, 3, np.zeros(193)]
+    frame = pd.DataFrame({"k": k, "x": rng.standard_normal(200), "y": (rng.random(200) < 0.5) & (k == 0)})
+    model = pr.make_model(formula, frame, family=family)
+    assert model.coefficients.groups[0].density.scale.max() < 3 * 2.5 / k.std()
+    assert -12 < pr.fit(formula, frame, family=family, guide="delta").coef["k"] < -2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_poisson_guide_converges_with_a_skewed_number_in_an_interaction(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": rng.lognormal(0, 2.5, 300), "g": rng.choice(list("abc"), 300)})
+    frame["y"] = rng.poisson(np.exp(2 - frame.x / 2))
+    fit = pr.fit("y ~ x * g", frame, family="poisson", guide="multivariate_normal", seed=0)
+    near = frame[frame.x < 50]
+    peer = sm.GLM(near.y.to_numpy(), sm.add_constant(fit.model.formula.matrix(near)), sm.families.Poisson()).fit()
+    assert_near(fit, peer)
+    np.testing.assert_allclose(fit.draws.std(), peer.bse, rtol=0.15)
+
+
+def test_doses_that_separate_the_classes_are_not_flattened():
+    dose = np.repeat([0, 1, 3, 10, 30, 100, 300, 1000], 20)
+    fit = pr.fit(dose, dose > 5, family="bernoulli", guide="delta")
+    low, high = fit.predict([1, 30])
+    assert low < 0.2 < 0.95 < high
+    assert fit.coef["x0"] < 5

@@ -1,6 +1,7 @@
 """Posteriors with several modes, against quadrature."""
 
 import numpy as np
+import pyro.distributions as dist
 import pytest
 from helpers import assert_matches, grid_moments
 from scipy import stats
@@ -88,3 +89,15 @@ def test_map_is_the_higher_of_the_priors_mode_and_the_rows(rng, family, scale, s
     y = 3 * X[:, :2].sum(1) + 0.1 * rng.standard_normal(100)
     prior = pr.Laplace(scale=scale)
     assert pr.fit(X, y, family=family, prior=prior, guide="delta").coef["x0"] == pytest.approx(slope, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("prior", "peer"), [(dist.Normal(0.0, 1.0), stats.norm), (dist.Logistic(0.0, 0.15), stats.logistic(0, 0.15))]
+)
+def test_a_pyro_distribution_on_the_intercept_can_win_too(rng, prior, peer):
+    y = 20 + rng.standard_normal(30) / 2
+    intercept = np.linspace(-5, 25, 30_001)
+    squares = np.square(y - intercept[:, None]).sum(1)
+    (moments,) = grid_moments(-14.5 * np.log(squares) + peer.logpdf(intercept), intercept)
+    fit = pr.fit("y ~ 1", {"y": y}, intercept_prior=prior, family=Gaussian(sigma=pr.Flat()), seed=0)
+    assert_matches(fit.draws["intercept"], *moments)

@@ -61,6 +61,8 @@ SAME = ["g + x", "g * x", "g * h", "g * x * z", "g + g:x", "g:h", "b * x", "b * 
 EQUIVALENT = [
     ("g + x", "0 + g + x"),
     ("x + b", "0 + x + b"),
+    ("b * g", "I(1 + b) * g"),
+    ("b * x", "x * I(1 * b)"),
     ("g * h", "0 + g:h"),
     ("g * x", "0 + g + g:x"),
     ("g * x", "C(g, contr.helmert) * x"),

@@ -68,12 +68,11 @@ class LogPrior:
         return scales
 
     def widened(self, ratio: float) -> Self:
-        """With every prior that has a scale `ratio` times as wide."""
+        """With every prior on b `ratio` times as wide."""
 
         def wider(prior: SomePrior) -> SomePrior:
-            if not isinstance(prior.density, LocationScale):
-                return prior
-            return replace(prior, density=replace(prior.density, scale=prior.density.scale * ratio))
+            rough = prior.density.rough
+            return replace(prior, density=replace(rough, scale=rough.scale * ratio))
 
         return replace(self, on_entries=tuple(map(wider, self.on_entries)), on_rows=tuple(map(wider, self.on_rows)))
 

@@ -2,14 +2,17 @@
 
 With sigma at its best, the log likelihood of n Gaussian rows is −(n/2) · log RSS(b). That is concave only until RSS
 doubles, and then levels off. So a tight prior can hold a mode near its own centre, with a large sigma, beside the one
-near the rows' choice. Other families with a free dispersion behave alike.
+near the rows' choice. Other families with a free dispersion behave alike, and so does a heavy-tailed prior.
 """
 
+from typing import Any
+
 import torch
+from torch import Tensor
 
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.inference.vi.start import first_theta
-from pyro_regression.model.terms import LocationScale
+from pyro_regression.model.terms import LinearPrior
 from pyro_regression.tensors import total
 
 # A mode by the prior's centre loses at least (n/2) · log 2 of the log likelihood, and gains what the prior now costs.
@@ -24,18 +27,18 @@ def may_have_mode_by_the_prior(first: Optimum) -> bool:
     """Whether the density, with sigma following, dips and rises again on the way to the prior's centre."""
     log_joint, count = first.log_joint, first.log_joint.moments.count
     b, theta = first.estimate.loc.tensor_split([log_joint.size])
-    priors = [prior for prior in log_joint.prior.proper if isinstance(prior.density, LocationScale)]
-    costs = [float(prior.log_prob(prior.density.loc, {}) - prior.log_prob(prior.values(b), {})) for prior in priors]
-    if sum(costs) < COST_PER_ROW * count:
+    priors, centre = log_joint.prior.proper, b.clone()
+    for on_entries in log_joint.prior.on_entries:
+        if on_entries in priors:
+            centre[on_entries.entries] = on_entries.centre
+    is_costly = _cost(priors, b) > COST_PER_ROW * count
+    for on_row in log_joint.prior.on_rows:
+        if on_row in priors and _cost([on_row], b) > FAR_OUT:
+            centre[:1] += (on_row.density.rough.loc - on_row.values(centre)) / on_row.row[0, 0]
+            is_costly = True
+    if not is_costly:
         return False
 
-    centre = b.clone()
-    for prior in log_joint.prior.on_entries:
-        if prior in priors:
-            centre[prior.entries] = prior.centre
-    for prior, cost in zip(priors, costs, strict=True):
-        if prior in log_joint.prior.on_rows and cost > FAR_OUT:
-            centre[:1] += (prior.density.loc - prior.values(centre)) / prior.row[0, 0]  # type: ignore[attr-defined]
     line = b.lerp(centre, torch.linspace(0, 1, POINTS, dtype=b.dtype, device=b.device)[:, None])
     sites = log_joint.hyperparameters.constrain(theta.expand(POINTS, 1, -1))
     at_fixed_sigma = log_joint.likelihood.log_prob(line, sites)
@@ -43,6 +46,12 @@ def may_have_mode_by_the_prior(first: Optimum) -> bool:
     profile = -count / 2 * rss_ratio.log() + total([prior.log_prob(prior.values(line), {}) for prior in priors])
     has_fallen = (profile.diff() < 0).cummax(0).values
     return bool((has_fallen & (profile.diff() > 0)).any())
+
+
+def _cost(priors: list[LinearPrior[Any]], b: Tensor) -> float:
+    """How far the log prior at b is below its peak."""
+    peaks = (each.log_prob(torch.atleast_1d(each.density.rough.loc), {}) for each in priors)
+    return float(sum(peaks) - sum(each.log_prob(each.values(b), {}) for each in priors))
 
 
 def may_have_mode_by_the_rows(first: Optimum) -> bool:
@@ -57,7 +66,6 @@ def may_have_mode_by_the_rows(first: Optimum) -> bool:
             return False
     precisions = log_joint.prior.precisions(theta)
     for prior in log_joint.prior.on_rows:
-        if isinstance(prior.density, LocationScale):
-            precisions += prior.density.precisions({}) * prior.row[0].square()
+        precisions += prior.density.rough.precisions({}) * prior.row[0].square()
     of_rows = first.estimate.hessian.root[: len(log_joint.likelihood.basis)].square().sum(0)
     return bool((precisions > TIGHT * of_rows).any())

@@ -23,6 +23,7 @@ from pyro_regression.inference.vi.profile import maximize_profile
 from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.inference.vi.warm_start import sample_share
+from pyro_regression.model.terms import AnyDistribution
 from pyro_regression.tensors import total
 
 NEAR_THE_BEST = 9.0  # in the ELBO. A mode with a ten-thousandth of the mass, a hundred sds away, doubles the variance
@@ -70,7 +71,8 @@ def _relatives(first: Optimum) -> Iterator[LogJoint]:
         if sample_share(log_joint) is not None:  # the first run began from a sample, which may lack the far rows
             yield log_joint
     has_rows_to_spare = 2 * log_joint.size < min(log_joint.moments.count, len(log_joint.rows))
-    if has_rows_to_spare and len(model.free) and not prior.learned_scales:
+    can_give_way = len(model.free) > 0 or any(isinstance(each.density, AnyDistribution) for each in prior.on_rows)
+    if has_rows_to_spare and can_give_way and not prior.learned_scales:
         if may_have_mode_by_the_prior(first):
             yield replace(log_joint, prior=prior.widened(1 / TEMPERING))
         if may_have_mode_by_the_rows(first):

@@ -8,7 +8,11 @@ from torch import Tensor
 
 from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_expectation
 from pyro_regression.model.hyperparameters import Sites
-from pyro_regression.priors import Flat, Prior
+from pyro_regression.priors import Flat, Normal, Prior
+from pyro_regression.randomness import Seeded
+
+ROUGH_DRAWS = 2000
+NORMAL_QUARTILES = 1.349  # sds apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,10 @@ class LocationScale:
     def l1_weights(self, sites: Sites) -> Tensor:
         return self.kind.l1_weight / self.scales(sites)
 
+    @property
+    def rough(self) -> "LocationScale":
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class AnyDistribution:
@@ -61,6 +69,14 @@ class AnyDistribution:
 
     def expected_log_prob(self, mean: Tensor, variance: Tensor, sites: Sites) -> Tensor:
         return normal_expectation(self.prior.log_prob, mean, variance, HIGHEST_ORDER)
+
+    @property
+    def rough(self) -> LocationScale:
+        """A Normal with about the same quartiles, for finding starts."""
+        with Seeded(0):
+            draws = self.prior.sample((ROUGH_DRAWS,))
+        lower, median, upper = draws.quantile(draws.new_tensor([0.25, 0.5, 0.75]))
+        return LocationScale(Normal, median, (upper - lower) / NORMAL_QUARTILES)
 
 
 Density: TypeAlias = LocationScale | AnyDistribution
