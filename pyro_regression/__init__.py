@@ -5,13 +5,14 @@ from pyro_regression.alerts import ConvergenceWarning, RegressionWarning
 from pyro_regression.api import fit, make_model, run_svi
 from pyro_regression.guides import make_guide
 from pyro_regression.paths import fit_path
-from pyro_regression.priors import Flat, Laplace, Normal
+from pyro_regression.priors import Flat, Group, Laplace, Normal
 from pyro_regression.results import Fit, Path, compare, load, prior_predictive
 
 __all__ = [
     "ConvergenceWarning",
     "Fit",
     "Flat",
+    "Group",
     "Laplace",
     "Normal",
     "Path",

@@ -14,7 +14,7 @@ from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide
 from pyro_regression.hardware import CPU, choose_device, choose_dtype
 from pyro_regression.inference import Built, Settings, default_model
-from pyro_regression.model import InterceptPrior, Model, PriorSpec, Specification
+from pyro_regression.model import GroupPrior, InterceptPrior, Model, PriorSpec, Specification
 from pyro_regression.pipeline import Inputs, Placed, fit_rows, on_every_rank, run, shared, working_on
 from pyro_regression.results import Fit
 
@@ -28,6 +28,7 @@ def fit(
     link: str | None = None,
     prior: PriorSpec = None,
     intercept_prior: InterceptPrior = None,
+    group_prior: GroupPrior = None,
     fit_intercept: bool = True,
     guide: str = "auto",
     weights: Data = None,
@@ -55,6 +56,7 @@ def fit(
             family=as_family(family, link),
             prior=prior,
             intercept_prior=intercept_prior,
+            group_prior=group_prior,
             fit_intercept=fit_intercept,
             formula=inputs.formula(fit_intercept),
             dtype=choose_dtype(dtype),
@@ -76,6 +78,7 @@ def make_model(
     link: str | None = None,
     prior: PriorSpec = None,
     intercept_prior: InterceptPrior = None,
+    group_prior: GroupPrior = None,
     fit_intercept: bool = True,
     weights: Data = None,
     offset: Data = None,
@@ -94,6 +97,7 @@ def make_model(
             family=as_family(family, link),
             prior=prior,
             intercept_prior=intercept_prior,
+            group_prior=group_prior,
             fit_intercept=fit_intercept,
             formula=inputs.formula(fit_intercept),
             dtype=choose_dtype(dtype),
@@ -103,7 +107,7 @@ def make_model(
     settings.check_size(rows)
     with working_on(rows):
         device = rows.table.device
-        return default_model(spec, rows, Moments.of(rows, device), device).model
+        return default_model(spec, rows, Moments.of(rows.without_groups(), device), device).model
 
 
 def run_svi(

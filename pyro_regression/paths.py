@@ -66,6 +66,11 @@ def fit_path(
     alphas = _checked(alphas)
     inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
     formula = inputs.formula(fit_intercept)
+    if formula is not None and (formula.groups or formula.has_smooths):
+        raise ValueError(
+            "A path has one penalty for all its columns, but group effects and smooths each have a scale of their "
+            "own. Use pr.fit, where prior=pr.Laplace(scale='learn') shrinks the other columns."
+        )
     has_intercept = fit_intercept if formula is None else formula.has_intercept
     objective = Objective(family, PRIORS[prior], has_intercept, standardize)
 

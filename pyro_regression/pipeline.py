@@ -23,6 +23,7 @@ from pyro_regression.inference.mcmc.correction import CHAINS
 from pyro_regression.model import Specification
 from pyro_regression.randomness import derived_seed
 from pyro_regression.results import Fit, Sample
+from pyro_regression.tensors import moved
 from pyro_regression.workspace import THREADED_NUMBERS, reserved_heap, workspace
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class Placed(NamedTuple):
     @classmethod
     def of(cls, rows: Source, device: str | torch.device, dtype: torch.dtype) -> Self:
         distinct, device = place(rows.distinct(), device)
-        return cls(rows, distinct, Moments.of(distinct, device, row_dtype(dtype)))
+        return cls(rows, distinct, Moments.of(distinct.without_groups(), device, row_dtype(dtype)))
 
 
 def fit_rows(spec: Specification, rows: Source, guide: str, settings: Settings, device: str | torch.device) -> Fit:
@@ -145,13 +146,16 @@ def run(built: Built, guide: Callable[..., Any], placed: Placed, settings: Setti
     seed = derived_seed(settings.seed_or_fresh(), *work)
     outcome = train(built, guide, placed.distinct, placed.moments, replace(settings, seed=seed))
     rows = placed.given
+    derived = moved(model, placed.moments.device).layout.derived(outcome.draws) if model.layout.groups else {}
+    draws = outcome.draws | derived
+    estimates = outcome.estimates | {name: values.mean() for name, values in derived.items()}
     return Fit(
         model=model,
         guide=guide,
         losses=np.array(outcome.losses),
         diagnostics=outcome.diagnostics,
-        sites={name: site.cpu().numpy() for name, site in outcome.draws.items()},
-        estimates={name: site.cpu().numpy() for name, site in outcome.estimates.items()},
+        sites={name: site.cpu().numpy() for name, site in draws.items()},
+        estimates={name: site.cpu().numpy() for name, site in estimates.items()},
         sample=Sample(len(rows), rows.dropped, rows.labels),
         seed=derived_seed(seed, "predictions"),
         rows=rows.kept() if isinstance(rows, Rows) else None,

@@ -1,15 +1,16 @@
-"""Priors on coefficients: what users write, and the formulas behind each kind."""
+"""Priors on coefficients and on group effects: what users write, and the formulas behind each kind."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, constraints
 
 
 class Prior:
@@ -109,6 +110,52 @@ class Flat(Prior):
         return torch.zeros_like(mean)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Group:
+    """The prior of a grouping factor's effects, which are Normal with mean zero.
+
+    `sd` is a number, a distribution, `Flat()`, or None for a default scaled to the data; or a list of those with one
+    for each column. `lkj` is the LKJ prior's shape: 1 is uniform over correlation matrices, and more favours zero.
+    """
+
+    sd: Any = None
+    lkj: float = 2.0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.sd, np.ndarray | Tensor):
+            object.__setattr__(self, "sd", self.sd.tolist())
+        for sd in self.sd if isinstance(self.sd, list | tuple) else [self.sd]:
+            require_positive_parameter(sd, "Group's sd")
+        if not isinstance(self.lkj, Real) or not 0 < float(self.lkj) < math.inf:
+            raise ValueError(f"Group's lkj must be a positive number, not {self.lkj!r}.")
+
+
+class PartialCorrelation(dist.TorchDistribution):
+    """2 · Beta(concentration, concentration) − 1."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"concentration": constraints.positive}
+    support = constraints.interval(-1.0, 1.0)
+    has_rsample = True
+
+    def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
+        self.concentration = concentration
+        super().__init__(concentration.shape, validate_args=validate_args)
+
+    def expand(self, batch_shape: torch.Size, _instance: object = None) -> "PartialCorrelation":
+        return PartialCorrelation(self.concentration.expand(batch_shape))
+
+    def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
+        return 2 * dist.Beta(self.concentration, self.concentration).rsample(torch.Size(sample_shape)) - 1
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        at_zero = (self.concentration + 0.5).lgamma() - self.concentration.lgamma() - math.log(math.pi) / 2
+        return at_zero + (self.concentration - 1) * (-value.square()).log1p()
+
+    @property
+    def mean(self) -> Tensor:
+        return torch.zeros_like(self.concentration)
+
+
 class HalfStudentT(dist.FoldedDistribution):
     """Folds a Student-t about zero. The same density as Pyro's, in a tenth of the operations."""
 
@@ -142,3 +189,14 @@ def require_positive_support(prior: Distribution, what: str) -> None:
     require_scalar(prior, what)
     if getattr(prior.support, "lower_bound", -1) < 0:
         raise ValueError(f"The prior on {what} must allow only positive values, but its support is {prior.support}.")
+
+
+def require_positive_parameter(value: object, what: str) -> None:
+    """A number fixes it, a distribution or `Flat` is its prior, and None asks for the default."""
+    if isinstance(value, Distribution):
+        require_positive_support(value, what)
+    elif isinstance(value, Real | Tensor):
+        if not 0 < float(value) < math.inf:
+            raise ValueError(f"{what} must be positive and finite, not {value}.")
+    elif not isinstance(value, Flat | None):
+        raise TypeError(f"{what} must be a number, a Pyro distribution or pr.Flat(), not {value!r}.")

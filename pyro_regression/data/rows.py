@@ -144,6 +144,14 @@ class Rows(Source):
         weights, rows = np.bincount(group.ravel(), rows.vectors.get("weights")), rows.take(first)
         return replace(rows, vectors=rows.vectors | {"weights": torch.from_numpy(weights).double()})
 
+    def without_groups(self) -> Self:
+        if not self.table.groupings:
+            return self
+        features = self.table.features
+        source = self.table.source
+        source = source.iloc[:, : len(features)] if isinstance(source, pd.DataFrame) else source[:, : len(features)]
+        return replace(self, table=replace(self.table, source=source, names=features, groupings=()), checksum=None)
+
     def sample(self, share: float) -> Self:
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), round(share * len(self)), replace=False)))
 

@@ -71,6 +71,10 @@ class Source:
         """The same data with repeated rows merged, where that matters."""
         return self
 
+    def without_groups(self) -> "Source":
+        """The same rows, with only the columns that have coefficients."""
+        return self
+
     def resident(self, device: torch.device) -> Self:
         """The same rows on `device`, if that is a GPU with memory for them, so that a pass moves nothing."""
         return self

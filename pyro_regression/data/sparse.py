@@ -18,6 +18,10 @@ class SparseRows:
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
     def __getitem__(self, rows: slice | Tensor) -> "SparseRows":
         return SparseRows(self.matrix[rows.cpu().numpy() if isinstance(rows, Tensor) else rows])
 

@@ -1,8 +1,13 @@
 """What the columns of X stand for: factors' levels, numbers, and products of those."""
 
+import hashlib
 from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
+
+# Whose effects a prediction uses: a known level's own, fresh ones for every level, or none.
+Groups: TypeAlias = Literal["fitted", "new", "zero"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,3 +44,37 @@ class Product:
     def is_full_set(self) -> bool:
         """Whether its columns add up to a constant."""
         return all(variable.is_full for variable in self.variables)
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A grouping factor. After the features, X holds each row's level of it and the columns that vary by level."""
+
+    name: str
+    levels: tuple[Any, ...]
+    columns: tuple[str, ...]
+    blocks: tuple[int, ...]  # the lengths of the runs of columns whose effects are correlated
+    has_intercept: bool  # which is then the first column
+    start: int  # in X
+
+    @property
+    def names(self) -> list[str]:
+        """Of its part of X."""
+        return [f"level|{self.name}", *(f"{column}|{self.name}" for column in self.columns)]
+
+    def codes(self, X: Any) -> Any:
+        """Positions among `levels`. A level that the fit has not seen has a negative code."""
+        return X[:, self.start].long()
+
+    def design(self, X: Any) -> Any:
+        return X[:, self.start + 1 : self.start + 1 + len(self.columns)]
+
+
+def check_groups_choice(groups: object) -> None:
+    if not isinstance(groups, str) or groups not in get_args(Groups):
+        raise ValueError(f"groups must be 'fitted', 'new' or 'zero', not {groups!r}.")
+
+
+def code_of_unseen(level: object) -> int:
+    """The same for the same label, whatever rows it comes with. A double holds it exactly."""
+    return -1 - int.from_bytes(hashlib.blake2b(repr(level).encode(), digest_size=6).digest())

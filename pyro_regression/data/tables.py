@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyro_regression.alerts import listing
 from pyro_regression.data.sparse import SparseRows
-from pyro_regression.data.structure import Product
+from pyro_regression.data.structure import Grouping, Product
 
 NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _MIXED = {"mixed", "mixed-integer", "integer-na", "unknown-array"}
@@ -27,6 +27,8 @@ class Table:
     index: pd.Index | None = None  # the user's own
     terms: dict[str, list[int]] = field(default_factory=dict)  # the columns of each term of a formula
     products: tuple[Product, ...] = ()  # what a formula's columns stand for
+    smooths: dict[str, list[int]] = field(default_factory=dict)  # the penalised columns under each smooth's scale
+    groupings: tuple[Grouping, ...] = ()  # whose columns come last
     frame: pd.DataFrame | None = None  # the variables that a formula made the columns from
     origins: np.ndarray | None = None  # each row's position in the user's frame
 
@@ -38,9 +40,14 @@ class Table:
         return vars(self) | {"source": self.source.clone() if isinstance(self.source, Tensor) else self.source}
 
     @property
-    def groups(self) -> dict[str, list[int]]:
-        """The columns that each name stands for."""
-        return {name: [column] for column, name in enumerate(self.names)} | self.terms
+    def features(self) -> tuple[str, ...]:
+        """The columns that have coefficients."""
+        return self.names[: self.groupings[0].start] if self.groupings else self.names
+
+    @property
+    def columns_by_name(self) -> dict[str, list[int]]:
+        """Those of each feature, and of each term of a formula."""
+        return {name: [column] for column, name in enumerate(self.features)} | self.terms
 
     @property
     def device(self) -> torch.device:

@@ -1,8 +1,6 @@
 """What the model, the runner and the predictions ask of a response family."""
 
-import math
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, ClassVar, TypeAlias
 
 import pyro.distributions as dist
@@ -15,7 +13,7 @@ from pyro_regression.data import Rows
 from pyro_regression.data.inputs import whole_where_close
 from pyro_regression.families.links import LINKS
 from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_expectation
-from pyro_regression.priors import Flat, require_positive_support
+from pyro_regression.priors import Flat, require_positive_parameter
 
 Parameter: TypeAlias = float | Distribution | Flat | None  # fixed, its prior, flat, or the default prior
 
@@ -101,16 +99,7 @@ class Family:
         if self.link not in self.links():
             raise ValueError(f"{name} has no link {self.link!r}; choose from {listing(self.links())}.")
         for parameter in self.default_priors(torch.ones((), device="cpu")):
-            value = getattr(self, parameter)
-            if isinstance(value, Distribution):
-                require_positive_support(value, parameter)
-            elif isinstance(value, Real | Tensor):
-                if not 0 < float(value) < math.inf:
-                    raise ValueError(f"{name}'s {parameter} must be positive and finite, not {value}.")
-            elif not isinstance(value, Flat | None):
-                raise TypeError(
-                    f"{name}'s {parameter} must be a number, a Pyro distribution or pr.Flat(), not {value!r}."
-                )
+            require_positive_parameter(getattr(self, parameter), f"{name}'s {parameter}")
 
     def check_trials(self, given: bool) -> None:
         name = type(self).__name__

@@ -1,6 +1,7 @@
-"""What all guides share: a point or a Normal over (b, θ), emitted as the model's sites."""
+"""What all guides share: a point or a Normal over (b, θ), and any group effects given that, as the model's sites."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from pyro_regression.guides.effects import EffectsGram, PerLevel, draw_effects, standardised
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model import Model
@@ -26,23 +28,27 @@ class Guide(nn.Module):
         super().__init__()
         self.model = model
         self.state = nn.ParameterDict()
+        self.effects = nn.ParameterDict()  # the trainable part of the group effects' conditional
+        self.gram: EffectsGram | None = None  # which natural steps put in its place, for a full-rank guide
+        self.load_effects(self._initial_effects())
         loc = model.layout.origin
         self.load(loc, self._initial_factor(torch.full_like(loc, min(WIDEST_START, model.row_count**-0.5))))
 
     def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         # SVI trains only what passes through Pyro's global store. A name that is unique to the tensor
         # keeps two guides, or a guide and its copy, from sharing parameters there.
-        for name, parameter in self.state.items():
+        for name, parameter in (*self.state.items(), *self.effects.items()):
             pyro.param(f"{self.name}.{name}.{id(parameter):x}", parameter)
 
         factor = self.factor()
-        sites = self.model.layout.sites(self.loc) if factor is None else self._sample(factor)
+        layout = self.model.layout
+        sites = layout.sites(self.loc) | self._point_effects() if factor is None else self._sample(factor)
         values = {}
-        for parameter in self.model.layout.parameters:
-            value = sites[parameter.name]
-            if parameter.plate is not None and value.ndim > 1:
-                value = value.squeeze(-2)  # vectorised particles leave the plate's dimension free
-            values[parameter.name] = self.model.sample_site(parameter, dist.Delta(value))
+        for parameter in (*layout.parameters, *(term.standard for term in layout.groups)):
+            value, event_dim = sites[parameter.name], int(bool(parameter.columns))
+            if parameter.plate is not None and value.ndim > 1 + event_dim:
+                value = value.squeeze(-2 - event_dim)  # vectorised particles leave the plate's dimension free
+            values[parameter.name] = self.model.sample_site(parameter, dist.Delta(value, event_dim=event_dim))
         return values
 
     @property
@@ -61,8 +67,31 @@ class Guide(nn.Module):
     def load(self, loc: Tensor, factor: JointFactor | None) -> None:
         """Become the distribution with this mean and covariance factor."""
         state = {"loc": loc} | ({} if factor is None else self._encode(factor))
-        home = self.model.device, self.model.dtype
-        self.state = nn.ParameterDict({name: x.to(*home, copy=True).contiguous() for name, x in state.items()})
+        self.state = self._parameters_from(state)
+
+    def load_effects(self, effects: EffectsGram | Sequence[PerLevel | Tensor]) -> None:
+        """Take a Gram matrix for all the grouping factors, or for each a `PerLevel` or a point's standard effects."""
+        state: dict[str, Tensor] = {}
+        self.gram = moved(effects, self.model.device) if isinstance(effects, EffectsGram) else None
+        for at, own in enumerate(() if isinstance(effects, EffectsGram) else effects):
+            parts = {"standard": own} if isinstance(own, Tensor) else own._asdict()
+            state |= {f"{name}_{at}": x for name, x in parts.items() if x is not None}
+        self.effects = self._parameters_from(state)
+
+    def effects_by_factor(self) -> list[Any]:
+        """What `load_effects` was given, if that was no Gram matrix."""
+
+        def of_factor(at: int) -> PerLevel | Tensor:
+            per_level = PerLevel._make(self.effects.get(f"{name}_{at}") for name in PerLevel._fields)
+            return self.effects.get(f"standard_{at}", per_level)
+
+        return list(map(of_factor, range(len(self.model.layout.groups))))
+
+    def grams(self, model: Model) -> list[EffectsGram]:
+        """Of a Normal guide's group effects. `model` is the guide's own in double precision, on any device."""
+        if self.gram is not None:
+            return [moved(self.gram, model.device)]
+        return [each.to(model).gram(model, at) for at, each in enumerate(self.effects_by_factor())]
 
     @contextmanager
     def on(self, device: torch.device) -> Iterator[None]:
@@ -78,20 +107,52 @@ class Guide(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         # Pyro hangs a weak reference on each parameter that it has seen, and those cannot be pickled.
-        fresh = nn.ParameterDict({name: parameter.detach() for name, parameter in self.state.items()})
-        return super().__getstate__() | {"_modules": {"state": fresh}}
+        fresh = {
+            key: nn.ParameterDict({name: parameter.detach() for name, parameter in module.named_parameters()})
+            for key, module in self.named_children()
+        }
+        return super().__getstate__() | {"_modules": fresh}
+
+    def _parameters_from(self, state: dict[str, Tensor]) -> nn.ParameterDict:
+        home = self.model.device, self.model.dtype
+        return nn.ParameterDict({name: x.to(*home, copy=True).contiguous() for name, x in state.items()})
+
+    def _point_effects(self) -> dict[str, Tensor]:
+        return {
+            term.standard.name: x for term, x in zip(self.model.layout.groups, self.effects_by_factor(), strict=True)
+        }
+
+    def _sample_effects(self, point: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """The standard effects, and their log Jacobian. Gram matrices need double precision."""
+        model = self.model if self.model.dtype == torch.float64 else moved(self.model, self.model.device)
+        layout, batch = model.layout, point.shape[:-1]
+        size = sum(math.prod(term.shape) for term in layout.groups)
+        noise = _standard_noise("_effects_noise", point.new_zeros(size)).double().reshape(-1, size)
+        b, theta = point.double().reshape(len(noise), -1).tensor_split([layout.size], dim=1)
+        effects, log_jacobian = draw_effects(model, self.grams(model), b, theta, noise)
+        sites = layout.hyperparameters.constrain(theta)
+        standard = {
+            term.standard.name: standardised(term, own, sites).mT.reshape(*batch, *term.shape).to(point.dtype)
+            for term, own in zip(layout.groups, effects, strict=True)
+        }
+        return standard, log_jacobian.reshape(batch).to(point.dtype)
 
     def _sample(self, factor: JointFactor) -> dict[str, Tensor]:
         """The sites at a draw. Auxiliary sites carry its density: that of the noise, less the log Jacobian."""
         layout = self.model.layout
-        standard = dist.Normal(torch.zeros_like(self.loc), 1.0).to_event(1)
-        point = self.loc + factor.times(pyro.sample("_noise", standard, infer={"is_auxiliary": True}))
+        point = self.loc + factor.times(_standard_noise("_noise", self.loc))
         sites = layout.sites(point)
         of_theta = layout.hyperparameters.log_jacobians(point[..., layout.size :], sites)
         log_jacobian = total([factor.log_det(), layout.log_volume(), *of_theta])
+        if layout.groups:
+            effects, of_effects = self._sample_effects(point)
+            sites, log_jacobian = sites | effects, log_jacobian + of_effects
         correction = dist.Delta(torch.zeros_like(log_jacobian), log_density=-log_jacobian)
         pyro.sample("_jacobian", correction, infer={"is_auxiliary": True})
         return sites
+
+    def _initial_effects(self) -> Sequence[PerLevel | Tensor]:
+        return [term.centre.new_zeros(term.shape) for term in self.model.layout.groups]
 
     def _initial_factor(self, sds: Tensor) -> JointFactor:
         return JointFactor.diagonal(sds, self.model.layout.size)
@@ -99,3 +160,7 @@ class Guide(nn.Module):
     def _encode(self, factor: JointFactor) -> dict[str, Tensor]:
         """The unconstrained parameters from which `self.factor()` gives this covariance."""
         return {}
+
+
+def _standard_noise(name: str, like: Tensor) -> Tensor:
+    return pyro.sample(name, dist.Normal(torch.zeros_like(like), 1.0).to_event(1), infer={"is_auxiliary": True})

@@ -25,7 +25,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyro_regression.alerts import listing
-from pyro_regression.data import Moments, Source
+from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.data.bulk import bulks
 from pyro_regression.guides import Delta
 from pyro_regression.hardware import row_dtype
@@ -38,6 +38,7 @@ from pyro_regression.inference.vi.step import Goal
 from pyro_regression.linalg.dense import psd_root
 from pyro_regression.model import DataScales, Model, Specification, build_model
 from pyro_regression.model.columns import Columns
+from pyro_regression.model.group_prior import with_group_effects
 from pyro_regression.model.scales import DEFAULT_WIDTH
 from pyro_regression.priors import Flat, Prior
 from pyro_regression.tensors import moved
@@ -57,12 +58,19 @@ NO_SPREAD = 1e-12  # an informed spread this small, relative to the first, is th
 
 class Built(NamedTuple):
     model: Model
-    start: Start | None = None  # the pilot, if it was on this very model
+    start: Start | None = None  # the pilot, if it was on this very model but for any group effects
 
 
 def default_model(spec: Specification, rows: Source, moments: Moments, device: torch.device) -> Built:
     """The model lives on `device`."""
-    scales = DataScales.of(spec, rows, moments)
+    ungrouped = rows.without_groups()
+    scales = DataScales.of(spec, ungrouped, moments)
+    model, start = _without_groups(spec, ungrouped, scales, device)
+    return Built(with_group_effects(model, spec.group_prior, rows, scales.y_sd), start)
+
+
+def _without_groups(spec: Specification, rows: Source, scales: DataScales, device: torch.device) -> Built:
+    moments = scales.moments
     if spec.family.least_squares or scales.default_is_learned or not _has_defaults(spec, scales):
         return Built(build_model(spec, rows, scales, device))
     rows = rows.counted()
@@ -79,7 +87,9 @@ def default_model(spec: Specification, rows: Source, moments: Moments, device: t
         start = first_start(pilot.log_joint(model), PILOT_BUDGET)
     else:
         all_defaults = replace(spec, prior=None, intercept_prior=None)
-        pilot = _Pilot(all_defaults, rows, DataScales.of(all_defaults, rows, moments))
+        # A smooth's learned scale would leave the pilot no mode.
+        plain = replace(rows, table=replace(rows.table, smooths={})) if isinstance(rows, Rows) else rows
+        pilot = _Pilot(all_defaults, plain, DataScales.of(all_defaults, plain, moments))
         start = first_start(pilot.log_joint(), PILOT_BUDGET)
     if _focused(scales, _Evidence.at(scales, start.mode)) is scales:
         return Built(model, start if has_mode else None)

@@ -6,6 +6,7 @@ import torch
 
 from pyro_regression.alerts import AliasingWarning, listing, warn
 from pyro_regression.data import Moments
+from pyro_regression.data.indexed import IndexedDesign
 from pyro_regression.data.moments import ROUNDING
 from pyro_regression.model import Model
 from pyro_regression.tensors import EPSILON
@@ -13,6 +14,7 @@ from pyro_regression.tensors import EPSILON
 USE_A_PRIOR = "use a proper prior such as the default pr.Normal()"
 PERFECT_FIT = "The model fits y exactly, so {}. Is y constant, or is it among the columns?"
 
+FEWEST_FOR_A_FLAT_SD = 4  # levels (Gelman 2006)
 ROUNDINGS_WIDE = 1000  # a perfect fit's posterior is kept this many roundings of b wide
 LOW_RANK_FLOOR = 1e-5  # on each residual, in sds of y: the low-rank algebra has fewer digits to spare
 
@@ -47,6 +49,23 @@ def check_design(model: Model, moments: Moments, posterior: bool) -> None:
         warn(f"{_aliasing(names)}. Only the prior determines these coefficients.", AliasingWarning)
 
 
+def check_groups(model: Model, design: IndexedDesign, posterior: bool) -> None:
+    """Refuse group effects that the rows cannot tell from the noise or from each other."""
+    for factor in design.factors:
+        is_one_row_each = factor.has_intercept and bool(factor.codes.bincount().max() == 1)
+        if is_one_row_each and model.family.least_squares and len(model.free):
+            raise ValueError(
+                f"Each level of {factor.name!r} has a single row, so its effect cannot be told from that row's noise. "
+                "Drop the term or, if the noise is known, fix it: family=pr.families.Gaussian(sigma=…)."
+            )
+    for term in model.layout.groups:
+        if posterior and term.shape[0] < FEWEST_FOR_A_FLAT_SD and any(each.is_flat for each in term.hyperparameters):
+            raise ValueError(
+                f"With {term.shape[0]} levels, a flat prior on the sds of {term.grouping.name!r} makes the posterior "
+                "improper, or its mean infinite. Use the default, or a distribution."
+            )
+
+
 def _aliasing(names: list[str]) -> str:
     if len(names) == 1:
         return f"The column {listing(names)} is constant"
@@ -56,13 +75,18 @@ def _aliasing(names: list[str]) -> str:
 def _aliased(model: Model, moments: Moments) -> torch.Tensor:
     centred = model.has_intercept
     if len(moments.root) > len(model.features):
-        return moments.span(centred).aliased
+        return _aliased_among(~model.coefficients.is_in_a_smooth, moments, centred)
     # Wide columns always depend on each other. Only a constant or a copy is worth a word.
     columns = moments.columns(centred)[:, :-1] / moments.count**0.5
     constant = columns.norm(dim=0) <= ROUNDING * moments.mean[:-1].abs()
     signatures = torch.cat([columns, moments.mean[None, :-1]])
     _, group, sizes = signatures.unique(dim=1, return_inverse=True, return_counts=True)
     return constant | (sizes[group] > 1)
+
+
+def _aliased_among(chosen: torch.Tensor, moments: Moments, centred: bool) -> torch.Tensor:
+    """A smooth's penalised columns are left out: it is their prior's job to tell them apart."""
+    return chosen.masked_scatter(chosen, moments.span(centred, among=chosen).aliased)
 
 
 def residual_floor(model: Model, moments: Moments) -> float:

@@ -5,11 +5,11 @@ from dataclasses import replace
 import torch
 from tqdm import tqdm
 
-from pyro_regression.alerts import ConvergenceWarning, warn
+from pyro_regression.alerts import warn
 from pyro_regression.guides import Guide, MeanField, MultivariateNormal
-from pyro_regression.inference.mcmc.correction import Correction, correct
+from pyro_regression.inference.mcmc.correction import correct
 from pyro_regression.inference.mcmc.mixture import correct_modes
-from pyro_regression.inference.outcome import Diagnostics, Method, Outcome, guide_draws, in_chains
+from pyro_regression.inference.outcome import Diagnostics, Method, Outcome, corrected, guide_draws, warn_unconverged
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.inference.vi.check import ACCEPTABLE, Reported, guide_error, narrowing
@@ -38,38 +38,12 @@ def run_natural(
             else:
                 full_rank = found.estimate.as_kind(MultivariateNormal)
                 chains = correct(log_joint, full_rank, settings.draws, generator, bar.update)
-            return _corrected(chains, settings.draws, losses, report)
+            return corrected(chains, settings.draws, losses, report)
     elif not found.converged:
-        warn(
-            f"The fit did not converge in {len(losses)} steps, and its numbers are not to be trusted. "
-            "Raise num_steps if you set it; otherwise try tighter priors.",
-            ConvergenceWarning,
-        )
+        warn_unconverged(report)
     elif others and others[0].last.value > found.last.value - OTHER_MODE:
         warn("The posterior has several modes, and this guide covers only the largest. Use guide='auto'.")
     elif factor is not None and (isinstance(guide, MeanField) or log_joint.prior.learned_scales):
         variances = Reported.of(log_joint.model).variances(factor)
-        report = replace(report, narrowing=narrowing(log_joint, variances, hessian))
+        report = replace(report, narrowing=narrowing(log_joint.prior, variances, hessian))
     return Outcome(*guide_draws(log_joint.model.layout, loc, factor, settings.draws, generator), losses, report)
-
-
-def _corrected(chains: Correction, count: int, losses: list[float], report: Diagnostics) -> Outcome:
-    r_hat, ess = chains.convergence
-    if not chains.is_trusted:
-        warn(
-            f"The posterior is not trustworthy after {chains.passes:,} passes over the rows: R-hat {r_hat:.3f}, "
-            f"effective sample size {ess:,.0f}, {chains.divergences} divergences. Try tighter priors, a Normal "
-            "prior or a fixed scale, or run Pyro's NUTS on the model.",
-            ConvergenceWarning,
-        )
-    report = replace(
-        report,
-        method="hmc",
-        converged=chains.is_trusted,
-        r_hat=r_hat,
-        ess=ess,
-        divergences=chains.divergences,
-        passes=chains.passes,
-    )
-    draws = {name: in_chains(site.flatten(0, 1)[:count], site.shape[1]) for name, site in chains.sites.items()}
-    return Outcome(draws, {name: site.mean((0, 1)) for name, site in chains.sites.items()}, losses, report)

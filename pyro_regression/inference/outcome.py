@@ -1,18 +1,22 @@
 """What a run hands back: draws, and how far to trust them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
+from pyro_regression.alerts import ConvergenceWarning, warn
+from pyro_regression.inference.mcmc.correction import Correction
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.model import Layout, Sites
 from pyro_regression.randomness import randn
 from pyro_regression.tensors import in_pieces
 
-Method: TypeAlias = Literal["point", "guide", "hmc"]
+# With group effects there are also: importance resampling; and for large models an emulator of θ's marginal posterior,
+# which is exact for Gaussian rows and otherwise from expectation propagation.
+Method: TypeAlias = Literal["point", "guide", "hmc", "resampling", "marginal", "ep"]
 
 PSEUDO_CHAINS, SHORTEST_CHAIN = 4, 4  # that independent draws are cut into for ArviZ, whose R-hat needs several
 
@@ -42,7 +46,13 @@ class Diagnostics:
                 f"{state}Draws by HMC from the guide: R-hat {self.r_hat:.3f}, "
                 f"effective sample size {self.ess:,.0f}, {self.divergences} divergences."
             )
-        text = f"{state}Draws from the {self.guide} guide, after {self.steps} steps."
+        if self.method == "resampling":
+            return f"{state}Draws by importance resampling from the guide: effective sample size {self.ess:,.0f}."
+        source = {
+            "marginal": "the posterior with the group effects integrated out",
+            "ep": "the posterior with the group effects integrated out by expectation propagation",
+        }.get(self.method, f"the {self.guide} guide")
+        text = f"{state}Draws from {source}, after {self.steps} steps."
         if self.guide_error is not None:
             text += f" Checked: expected error in any sd {self.guide_error:.1%}."
         if self.narrowing is not None and round(self.narrowing, 1) > 1:
@@ -51,7 +61,7 @@ class Diagnostics:
 
 
 class Outcome(NamedTuple):
-    draws: Sites  # by site: (chain, draw, …)
+    draws: Sites  # by site: (chain, draw, …). Very many group effects have only the first so many draws
     estimates: Sites  # by site: the posterior mean, or the MAP
     losses: list[float]
     diagnostics: Diagnostics
@@ -67,6 +77,10 @@ def in_chains(draws: Tensor, length: int = 0) -> Tensor:
     return draws.unflatten(0, (chains, count // chains))
 
 
+def all_in_chains(draws: Sites) -> Sites:
+    return {name: in_chains(site) for name, site in draws.items()}
+
+
 def guide_draws(
     layout: Layout, loc: Tensor, factor: JointFactor | None, count: int, generator: torch.Generator
 ) -> tuple[Sites, Sites]:
@@ -79,4 +93,35 @@ def guide_draws(
         noise -= noise.mean(0)
     draws = in_pieces(lambda piece: layout.sites(loc + factor.times(piece)), noise, len(loc))
     means |= {name: draws[name].mean(0) for name in layout.hyperparameters.names}
-    return {name: in_chains(site) for name, site in draws.items()}, means
+    return all_in_chains(draws), means
+
+
+def corrected(chains: Correction, count: int, losses: list[float], report: Diagnostics) -> Outcome:
+    r_hat, ess = chains.convergence
+    if not chains.is_trusted:
+        warn(
+            f"The posterior is not trustworthy after {chains.passes:,} passes over the rows: R-hat {r_hat:.3f}, "
+            f"effective sample size {ess:,.0f}, {chains.divergences} divergences. Try tighter priors, a Normal "
+            "prior or a fixed scale, or run Pyro's NUTS on the model.",
+            ConvergenceWarning,
+        )
+    report = replace(
+        report,
+        method="hmc",
+        converged=chains.is_trusted,
+        r_hat=r_hat,
+        ess=ess,
+        divergences=chains.divergences,
+        passes=chains.passes,
+    )
+    draws = {name: in_chains(site.flatten(0, 1)[:count], site.shape[1]) for name, site in chains.sites.items()}
+    return Outcome(draws, {name: site.mean((0, 1)) for name, site in chains.sites.items()}, losses, report)
+
+
+def warn_unconverged(report: Diagnostics) -> None:
+    if not report.converged:
+        warn(
+            f"The fit did not converge in {report.steps} steps, and its numbers are not to be trusted. "
+            "Raise num_steps if you set it; otherwise try tighter priors.",
+            ConvergenceWarning,
+        )

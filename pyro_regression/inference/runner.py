@@ -3,22 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
+
 from pyro_regression.data import Moments, Rows, Source
-from pyro_regression.guides import Delta, Guide
+from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.hardware import progress_bar, row_dtype
+from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, find_shape, first_guess
+from pyro_regression.inference.collapsed.problem import Problem
+from pyro_regression.inference.collapsed.run import run_collapsed
 from pyro_regression.inference.defaults import Built
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.identifiability import check_design, has_flat_prior, residual_floor
+from pyro_regression.inference.identifiability import check_design, check_groups, has_flat_prior, residual_floor
 from pyro_regression.inference.natural import run_natural
 from pyro_regression.inference.outcome import Outcome
 from pyro_regression.inference.settings import Settings, is_large
-from pyro_regression.inference.stochastic import run_stochastic
+from pyro_regression.inference.stochastic import Reference, run_stochastic
 from pyro_regression.inference.vi.ascent import MOST_STEPS, Budget
 from pyro_regression.inference.vi.modes import find_optima
+from pyro_regression.inference.vi.step import Estimate
 from pyro_regression.model import Model
 from pyro_regression.randomness import generator_from
 from pyro_regression.tensors import moved
-from pyro_regression.workspace import workspace
+from pyro_regression.workspace import reserved_heap, workspace
 
 
 def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moments, settings: Settings) -> Outcome:
@@ -28,24 +34,53 @@ def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moment
     rows = rows.counted()
     generator = generator_from(settings.seed_or_fresh(), moments.device)
 
+    exact = moved(model, generator.device)
+
     def make_log_joint() -> LogJoint:
-        exact = moved(model, generator.device)
-        check_design(exact, moments, posterior=not isinstance(guide, Delta))
+        """Without any group effects. What the rows cannot determine then, they cannot with them either."""
+        ungrouped = exact.without_groups()
+        check_design(ungrouped, moments, posterior=not isinstance(guide, Delta))
         if start is not None:
             return start.log_joint
-        floor = residual_floor(exact, moments)
-        return LogJoint.of(exact, rows, moments, residual_floor=floor, dtype=row_dtype(model.dtype))
+        floor = residual_floor(ungrouped, moments)
+        return LogJoint.of(
+            ungrouped, rows.without_groups(), moments, residual_floor=floor, dtype=row_dtype(model.dtype)
+        )
+
+    def make_problem() -> tuple[Problem, Tensor]:
+        problem = Problem.of(exact, rows)
+        check_groups(exact, problem.design, posterior=not isinstance(guide, Delta))
+        return problem, first_guess(exact, make_log_joint())
 
     with progress_bar(settings.progress, "SVI") as bar:
         if settings.optim is not None:
             assert isinstance(rows, Rows)
-            log_joint = None if is_large(rows) and not has_flat_prior(model) else make_log_joint()
-            return run_stochastic(model, guide, rows, log_joint, settings=settings, generator=generator, bar=bar)
+            # This comes first, so that what it refuses, such as separated data, is refused before the long run.
+            best = None
+            if not is_large(rows) or has_flat_prior(model):
+                best = _collapsed_reference(*make_problem()) if model.layout.groups else _reference(make_log_joint())
+            return run_stochastic(model, guide, rows, best, settings=settings, generator=generator, bar=bar)
         assert isinstance(guide, Guide)
+        if model.layout.groups:
+            problem, theta = make_problem()
+            with workspace(problem.numbers), reserved_heap(problem.numbers):
+                return run_collapsed(guide, problem, theta, settings, generator, bar)
         log_joint = make_log_joint()
         with workspace(log_joint.row_count * log_joint.size):
             optima = find_optima(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, bar.update), start)
             return run_natural(guide, optima, settings, generator, bar)
+
+
+def _reference(log_joint: LogJoint) -> Reference:
+    def optimum(kind: type[Guide]) -> Estimate:
+        return find_optima(log_joint, kind, Budget())[0].estimate
+
+    return Reference(log_joint.prior, optimum(MultivariateNormal), lambda: optimum(Delta).loc)
+
+
+def _collapsed_reference(problem: Problem, theta: Tensor) -> Reference:
+    estimate = find_shape(problem, theta, FOR_A_GUIDE, Budget()).estimate()
+    return Reference(problem.prior, estimate, lambda: estimate.loc)
 
 
 def _check_pair(model: Model, guide: Callable[..., Any], settings: Settings) -> None:
@@ -57,6 +92,11 @@ def _check_pair(model: Model, guide: Callable[..., Any], settings: Settings) -> 
         raise ValueError("Natural-gradient steps need a guide from pr.make_guide; for any other, pass optim=.")
     if isinstance(guide, Delta) and settings.correct:
         raise ValueError("A Delta guide has no spread to correct; use the 'multivariate_normal' guide.")
+    if isinstance(guide, Delta) and settings.optim is not None and model.layout.groups:
+        raise ValueError(
+            "With group effects the joint density's maximum is no estimate of their sds. Leave out optim, which "
+            "takes those from the marginal likelihood, or use a Normal guide."
+        )
     if isinstance(guide, Delta) and settings.optim is not None and model.coefficients.hyperparameters:
         raise ValueError(
             "With a learned prior scale the joint density has no maximum for an optimiser to find. Leave out "

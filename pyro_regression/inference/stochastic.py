@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyro
@@ -16,13 +16,14 @@ from tqdm import tqdm
 
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.data import Rows
-from pyro_regression.guides import Delta, Guide, MultivariateNormal
-from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.guides import Guide
+from pyro_regression.inference.collapsed.guided import with_effects
+from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.outcome import Diagnostics, Outcome, guide_draws, in_chains
 from pyro_regression.inference.settings import Settings
-from pyro_regression.inference.vi.ascent import Budget, Optimum
+from pyro_regression.inference.vi.ascent import Budget
 from pyro_regression.inference.vi.check import Reported, narrowing
-from pyro_regression.inference.vi.modes import find_optima
+from pyro_regression.inference.vi.step import Estimate
 from pyro_regression.model import Model, Sites
 from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.tensors import moved
@@ -38,19 +39,25 @@ _PYRO_HANDLERS = threading.RLock()  # their stack is global: two threads that tr
 Batches = Iterator[tuple[tuple[Tensor, Tensor], dict[str, Tensor]]]
 
 
+class Reference(NamedTuple):
+    """What the natural-gradient steps find, which a run is held against."""
+
+    prior: LogPrior
+    full_rank: Estimate
+    point: Callable[[], Tensor]  # the MAP, which only a point guide needs
+
+
 def run_stochastic(
     model: Model,
     guide: Callable[..., Any],
     rows: Rows,
-    log_joint: LogJoint | None,
+    best: Reference | None,
     *,
     settings: Settings,
     generator: torch.Generator,
     bar: tqdm,
 ) -> Outcome:
-    """Take a set number of steps. With a `log_joint`, hold the result against the natural-gradient optimum."""
-    # The optimum comes first, so that what it refuses, such as separated data, is refused before the long run.
-    best = None if log_joint is None else find_optima(log_joint, MultivariateNormal, Budget())[0]
+    """Take a set number of steps. Without `best`, nothing checks the result."""
     budget = Budget(settings.num_steps or STEPS, bar.update)
     bar.total = budget.steps
     device = generator.device
@@ -62,8 +69,10 @@ def run_stochastic(
             with guide.on(device):
                 # Our model replays all of its guide's sites, so it need not pay for being seeded.
                 losses = _optimise(guide.model, seeded.around(guide), batches, settings, budget)
-                layout, loc, factor = moved((model.layout, guide.loc, guide.factor()), device)
-            draws, estimates = guide_draws(layout, loc, factor, settings.draws, generator)
+                exact, loc, factor = moved((model, guide.loc, guide.factor()), device)
+            draws, estimates = guide_draws(exact.layout, loc, factor, settings.draws, generator)
+            if exact.layout.groups:
+                draws, estimates = with_effects(exact, guide.grams(exact), draws, estimates, generator)
             name, is_point = guide.name, factor is None
         else:
             with seeded:
@@ -136,8 +145,8 @@ def _traced_draws(
 
     def draw() -> dict[str, Tensor]:
         nodes = pyro.poutine.trace(guide).get_trace(*args, **keywords).nodes
-        sites = {site: nodes[site]["value"].double() for site in model.sites}
-        return {"coef": model.coefficients.unit.double()} | sites  # without columns there is no such site
+        sites = model.sample_latents(lambda parameter, _: nodes[parameter.name]["value"])
+        return {name: value.double() for name, value in sites.items()}
 
     first, second = draw(), draw()
     point = all(first[site].equal(second[site]) for site in first)
@@ -145,19 +154,21 @@ def _traced_draws(
     return {site: in_chains(torch.stack([draw[site] for draw in draws])) for site in first}, point
 
 
-def _compared(report: Diagnostics, draws: Sites, best: Optimum) -> Diagnostics:
-    log_joint, (loc, _, hessian) = best.log_joint, best.estimate
-    reported = Reported.of(log_joint.model)
-    found = reported.at(log_joint.model.layout.point(draws).flatten(0, 1))
+def _compared(report: Diagnostics, draws: Sites, best: Reference) -> Diagnostics:
+    model, (loc, _, hessian) = best.prior.model, best.full_rank
+    reported = Reported.of(model)
+    found = reported.at(model.layout.point(draws).flatten(0, 1))
     sds = reported.variances(hessian.inverse).sqrt()
     if report.method == "point":
-        loc, farthest = find_optima(log_joint, Delta, Budget())[0].estimate.loc, FARTHEST
+        loc, farthest = best.point(), FARTHEST
     else:
         farthest = FARTHEST + MONTE_CARLO_MARGIN / len(found) ** 0.5
     distance = float(((found.mean(0) - reported.at(loc)).abs() / sds).max())
     width = float((found.std(0) / sds).max()) if len(found) >= FEWEST_FOR_SDS else 0.0
     if distance <= farthest and width <= WIDEST:
-        return replace(report, converged=True, narrowing=narrowing(log_joint, found.var(0), hessian) if width else None)
+        return replace(
+            report, converged=True, narrowing=narrowing(best.prior, found.var(0), hessian) if width else None
+        )
     warn(
         f"SVI did not converge in {report.steps:,} steps: its means are up to {distance:.3g} posterior sds "
         "from the optimum"

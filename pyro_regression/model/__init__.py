@@ -5,10 +5,11 @@ from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameter
 from pyro_regression.model.layout import Layout
 from pyro_regression.model.regression import Model
 from pyro_regression.model.scales import DataScales
-from pyro_regression.model.specification import InterceptPrior, PriorSpec, Specification
+from pyro_regression.model.specification import GroupPrior, InterceptPrior, PriorSpec, Specification
 
 __all__ = [
     "DataScales",
+    "GroupPrior",
     "Hyperparameter",
     "Hyperparameters",
     "InterceptPrior",

@@ -14,6 +14,7 @@ from pyro_regression.model.hyperparameters import Hyperparameter
 from pyro_regression.model.prior_dict import Assignment, per_column
 from pyro_regression.model.scales import DEFAULT_WIDTH, DataScales
 from pyro_regression.model.terms import Coefficients, ColumnGroup, LocationScale
+from pyro_regression.model.terms.coefficients import SMOOTH_SD
 from pyro_regression.priors import Flat, HalfStudentT, Normal
 from pyro_regression.tensors import moved
 
@@ -56,10 +57,8 @@ def _density(
     if kind is Flat:
         return LocationScale(kind, loc, scales.y_sd / columns.spreads[at])
     if learned is not None:
-        is_written = isinstance(prior.scale, Distribution)
-        return LocationScale(
-            kind, loc, torch.ones_like(loc) if is_written else 1 / columns.least_spreads[at], learned.name
-        )
+        scale = 1 / columns.least_spreads[at] if assigned.is_scaled_to_data else torch.ones_like(loc)
+        return LocationScale(kind, loc, scale, learned.name)
     if prior.scale is not None:
         return LocationScale(kind, loc, per_column(prior.scale, names, scales.means, "scale"))
     per_effect = (columns.inflation.sqrt() / columns.spreads).maximum(1 / columns.least_spreads)[at]
@@ -71,7 +70,7 @@ def _learned_scales(
 ) -> list[Hyperparameter | None]:
     """Each assignment's learned scale. Those that hold one distribution object share theirs."""
     sharing: dict[Hashable, list[int]] = defaultdict(list)
-    for at, (_, prior, _) in enumerate(assigned):
+    for at, (_, prior, *_) in enumerate(assigned):
         if isinstance(prior.scale, Distribution):
             sharing[prior.scale].append(at)
         elif isinstance(prior.scale, str):
@@ -80,10 +79,15 @@ def _learned_scales(
             sharing["default"].append(at)
 
     learned: list[Hyperparameter | None] = [None] * len(assigned)
+    of_smooths = [places for places in sharing.values() if all(assigned[at].is_smooth for at in places)]
     for places in sharing.values():
         members = [assigned[at] for at in places]
         prior, guess = _scale_prior(members, scales, columns)
-        scale = Hyperparameter.of("prior_scale", prior, guess, _label(members) if len(sharing) > 1 else None)
+        if places in of_smooths:
+            scale = Hyperparameter.of(SMOOTH_SD, prior, guess, _label(members))
+        else:
+            is_alone = len(sharing) - len(of_smooths) == 1
+            scale = Hyperparameter.of("prior_scale", prior, guess, None if is_alone else _label(members))
         for at in places:
             learned[at] = scale
     return learned
@@ -97,9 +101,15 @@ def _scale_prior(
     given = members[0].prior.scale
     if isinstance(given, Distribution):
         return moved(given, scales.moments.device), scales.y_sd / columns.sds[at].norm()
-    width = DEFAULT_WIDTH * scales.y_sd / len(at) ** 0.5  # together, what one column has under a fixed default
-    prior = HalfStudentT(dist.StudentT(width.new_tensor(SCALE_DF), 0.0, width))
-    return prior, scales.y_sd / (columns.sds / columns.spreads)[at].norm()
+    if members[0].is_smooth:
+        return default_scale_prior(scales.y_sd), scales.y_sd
+    unit = scales.y_sd / len(at) ** 0.5  # together, what one column has under a fixed default
+    return default_scale_prior(unit), scales.y_sd / (columns.sds / columns.spreads)[at].norm()
+
+
+def default_scale_prior(unit: Tensor) -> dist.Distribution:
+    """For a scale that gives effects as large as the response's own sd when it is `unit`."""
+    return HalfStudentT(dist.StudentT(unit.new_tensor(SCALE_DF), 0.0, DEFAULT_WIDTH * unit))
 
 
 def _label(members: Sequence[Assignment]) -> str:

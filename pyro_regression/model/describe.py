@@ -45,6 +45,8 @@ def describe_coefficients(
         words["linear predictor"] = describe_constant(Normal, columns.scales.level_sd, columns.scales)
     for assigned, density in densities:
         title = f"coef[{assigned.name}]" if assigned.name else "coef" if len(densities) == 1 else "other coef"
+        if assigned.name is not None and not assigned.is_smooth and assigned.name in table.smooths:
+            title = f"coef[{assigned.name}[line]]"
         if density.is_flat:
             words[title] = "flat"
         elif not assigned.is_scaled_to_data:

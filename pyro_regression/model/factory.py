@@ -24,7 +24,7 @@ def build_model(spec: Specification, rows: Source, scales: DataScales, device: t
     """The model lives on `device`, wherever the rows and their moments are."""
     if not spec.has_intercept and spec.intercept_prior is not None:
         raise ValueError("intercept_prior was given for a model without an intercept; drop one of the two.")
-    if not spec.has_intercept and not rows.names:
+    if not spec.has_intercept and not rows.names and not (spec.formula and spec.formula.groups):
         raise ValueError("There is nothing to fit: X has no columns and the model has no intercept.")
 
     terms: list[Term] = []

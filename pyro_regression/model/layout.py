@@ -1,7 +1,8 @@
 """The vector (b, θ) in which guides and chains live, and the map between it and the model's sites.
 
 b holds each term's entries in turn: centred, in units of about one sd of y, and with the linear predictor linear in
-them. θ holds the hyperparameters, unconstrained: the family's, and then the terms'.
+them. θ holds the hyperparameters, unconstrained: the family's, and then the terms'. Group effects are in
+neither: they are drawn given both.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameters, Sites
-from pyro_regression.model.terms import LinearPrior, Parameter, Term
+from pyro_regression.model.terms import GroupEffects, LinearPrior, Parameter, Term
 from pyro_regression.model.terms.base import Combinations, Place
 
 
@@ -39,9 +40,24 @@ class Layout:
 
     @property
     def parameters(self) -> list[Parameter]:
-        """Every latent site, in the order of a report."""
-        of_terms = [parameter for term in self.terms for parameter in term.parameters]
+        """The sites that (b, θ) holds."""
+        of_terms = [parameter for term in self.terms if term not in self.groups for parameter in term.parameters]
         return list(dict.fromkeys([*of_terms, *map(Parameter, self.hyperparameters.names)]))
+
+    @property
+    def reported(self) -> list[Parameter]:
+        """The rows of a summary. A grouping factor has sds and correlations there, in the place of its own θ."""
+        of_groups = {each.name for term in self.groups for each in term.hyperparameters}
+        others = [Parameter(name) for name in self.hyperparameters.names if name not in of_groups]
+        return list(dict.fromkeys([*(parameter for term in self.terms for parameter in term.reported), *others]))
+
+    @cached_property
+    def groups(self) -> list[GroupEffects]:
+        return [term for term in self.terms if isinstance(term, GroupEffects)]
+
+    def derived(self, sites: Sites) -> Sites:
+        """The reported values that are no sites themselves."""
+        return {name: value for term in self.terms for name, value in term.derived(sites).items()}
 
     @property
     def shifts(self) -> list[Hyperparameter]:

@@ -17,10 +17,11 @@ class Assignment(NamedTuple):
     name: str | None  # the term or column that the user named, or None for all the rest
     prior: Prior
     columns: list[int]
+    is_smooth: bool = False  # whether they are a spline's penalised columns, which come scaled as their prior needs
 
     @property
     def is_scaled_to_data(self) -> bool:
-        return isinstance(self.prior.scale, str | None) and not isinstance(self.prior, Flat)
+        return isinstance(self.prior.scale, str | None) and not isinstance(self.prior, Flat) and not self.is_smooth
 
     @property
     def is_neutral(self) -> bool:
@@ -36,11 +37,30 @@ class Assignment(NamedTuple):
 
 
 def assignments(spec: PriorSpec, table: Table) -> list[Assignment]:
+    """A prior that names a smooth applies to its penalised columns. Any other leaves them their learned scale."""
+    written = _as_written(spec, table)
+    term_of = {at: term for term, columns in table.terms.items() for at in columns}
+    smooths = []
+    for name, columns in table.smooths.items():
+        prior = next((each.prior for each in written if each.name == term_of[columns[0]]), Normal())
+        if prior.scale is None and not isinstance(prior, Flat):
+            prior = replace(prior, scale="learn")  # type: ignore[type-var]
+        smooths.append(Assignment(name, prior, columns, is_smooth=True))
+
+    penalized = {at for each in smooths for at in each.columns}
+    smooth_terms = {term_of[at] for at in penalized}
+    others = [
+        Assignment(name, Normal() if name in smooth_terms else prior, [at for at in columns if at not in penalized])
+        for name, prior, columns, _ in written
+    ]
+    return [each for each in (*others, *smooths) if each.columns]
+
+
+def _as_written(spec: PriorSpec, table: Table) -> list[Assignment]:
     everything = list(range(len(table.names)))
     if not isinstance(spec, Mapping):
-        prior = _checked(Normal() if spec is None else spec)
-        return [Assignment(None, prior, everything)] if everything else []
-    known = table.groups
+        return [Assignment(None, _checked(Normal() if spec is None else spec), everything)]
+    known = table.columns_by_name
     spellings = {_spelling(name): name for name in known if table.terms}  # a formula is tidied when it is read
     spec = {name if name in known else spellings.get(_spelling(name), name): spec[name] for name in spec}
     if unknown := [name for name in spec if str(name) not in known]:
@@ -56,8 +76,7 @@ def assignments(spec: PriorSpec, table: Table) -> list[Assignment]:
         Assignment(str(name), _checked(prior), [column for column in known[str(name)] if owners[column] == name])
         for name, prior in spec.items()
     ]
-    found.append(Assignment(None, Normal(), [column for column in everything if column not in owners]))
-    return [each for each in found if each.columns]
+    return [*found, Assignment(None, Normal(), [column for column in everything if column not in owners])]
 
 
 def _spelling(name: object) -> str:

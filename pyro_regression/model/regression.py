@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pyro_regression.alerts import listing
 from pyro_regression.data import Data, Rows, Source, read_new_rows
+from pyro_regression.data.structure import Groups, check_groups_choice
 from pyro_regression.families import Family
 from pyro_regression.model.hyperparameters import Hyperparameters, Sites
 from pyro_regression.model.layout import Layout
@@ -51,8 +52,9 @@ class Model:
     ) -> Tensor:
         X = self._cast(X)
         X = X[:, None] if X.ndim == 1 else X
-        if X.ndim != 2 or X.shape[1] != len(self.features):
-            raise ValueError(f"X must have {len(self.features)} columns, but has shape {tuple(X.shape)}.")
+        if X.ndim != 2 or X.shape[1] != len(self.columns):
+            advice = " model.formula.matrix(frame) adds the grouping factors'." if self.layout.groups else ""
+            raise ValueError(f"X must have {len(self.columns)} columns, but has shape {tuple(X.shape)}.{advice}")
         self._require(offset is not None, trials is not None)
         y, weights, offset, trials = (
             self._per_row(name, values, len(X))
@@ -60,6 +62,11 @@ class Model:
         )
 
         sites = self.sample_latents(self.sample_site)
+        for term in self.layout.groups:
+            with self.plate(term.effects):
+                pyro.deterministic(term.effects.name, sites[term.effects.name], event_dim=1)
+        for name, value in self.layout.derived(sites).items():
+            pyro.deterministic(name, value, event_dim=0)
         eta = self.linear_predictor(sites, X, offset)
         with pyro.plate("row", len(X), dim=-1, device=X.device), _weighted(weights):
             return pyro.sample("y", self.family.distribution(eta, **self.parameters(sites, trials)), obs=y)
@@ -73,10 +80,13 @@ class Model:
 
     def sample_site(self, parameter: Parameter, distribution: dist.Distribution) -> Tensor:
         """`pyro.sample`, under the parameter's plate."""
+        with self.plate(parameter):
+            return pyro.sample(parameter.name, distribution)
+
+    def plate(self, parameter: Parameter) -> AbstractContextManager[Any]:
         if parameter.plate is None:
-            return pyro.sample(parameter.name, distribution)
-        with pyro.plate(parameter.plate, len(parameter.labels), dim=-1, device=self.device):
-            return pyro.sample(parameter.name, distribution)
+            return nullcontext()
+        return pyro.plate(parameter.plate, len(parameter.labels), dim=-1, device=self.device)
 
     def linear_predictor(self, sites: Sites, X: Any, offset: Tensor | None = None) -> Tensor:
         return linear_predictor(self.layout.terms, sites, X, offset)
@@ -90,21 +100,28 @@ class Model:
         """How a row's information about the linear predictor scales with the family's parameters."""
         return self.family.information(**self.parameters(sites))
 
-    def new_rows(self, new: Data, **per_row: Data) -> Rows:
+    def without_groups(self) -> "Model":
+        terms = tuple(term for term in self.layout.terms if term not in self.layout.groups)
+        return replace(self, layout=Layout.of(terms, self.free)) if self.layout.groups else self
+
+    def new_rows(self, new: Data, groups: Groups = "fitted", **per_row: Data) -> Rows:
         """Rows to predict for, coded as the training rows were."""
+        check_groups_choice(groups)
         if self.formula is None:
             rows = read_new_rows(new, self.features, self.named, **per_row)
         else:
-            rows = self.formula.new_rows(new, **per_row)
+            rows = self.formula.new_rows(new, groups, **per_row)
         self.check(rows)
         return rows
 
     def check(self, rows: Source) -> None:
         """Refuse rows that lack something which the model was made with."""
-        if len(rows.names) != len(self.features):
-            raise ValueError(f"The model has {len(self.features)} columns, but X has {len(rows.names)}.")
-        if rows.table.named and self.named and rows.names != self.features:
-            raise ValueError(f"The model's columns are {listing(self.features)}, but X has {listing(rows.names)}.")
+        if self.layout.groups and not rows.table.groupings:
+            raise ValueError("A model with group effects reads its rows from a frame in memory, through its formula.")
+        if len(rows.names) != len(self.columns):
+            raise ValueError(f"The model has {len(self.columns)} columns, but X has {len(rows.names)}.")
+        if rows.table.named and self.named and rows.names != self.columns:
+            raise ValueError(f"The model's columns are {listing(self.columns)}, but X has {listing(rows.names)}.")
         self._require("offset" in rows.given, "trials" in rows.given)
 
     def _require(self, has_offset: bool, has_trials: bool) -> None:
@@ -136,13 +153,18 @@ class Model:
         return self.coefficients.features
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        """Of X."""
+        return (*self.features, *(name for term in self.layout.groups for name in term.grouping.names))
+
+    @property
     def response(self) -> str:
         return "y" if self.formula is None else self.formula.response.factor.label
 
     @property
     def sites(self) -> list[str]:
-        """The latent sites, in the order of a report."""
-        return [parameter.name for parameter in self.layout.parameters]
+        """The latent sites."""
+        return [each.name for each in (*self.layout.parameters, *(term.standard for term in self.layout.groups))]
 
     @property
     def device(self) -> torch.device:

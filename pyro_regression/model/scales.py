@@ -65,8 +65,9 @@ class DataScales:
 
     @property
     def columns(self) -> int:
-        """Beside the constant."""
-        return len(self.means) - sum(product.is_full_set for product in self.neutral)
+        """Beside the constant, and those that a smooth's own scale shrinks."""
+        penalized = sum(len(each.columns) for each in self.assigned if each.is_smooth)
+        return len(self.means) - penalized - sum(product.is_full_set for product in self.neutral)
 
     @property
     def has_many_columns(self) -> bool:

@@ -8,12 +8,13 @@ import torch
 from torch.distributions import Distribution
 
 from pyro_regression.families import Family
-from pyro_regression.priors import Prior
+from pyro_regression.priors import Group, Prior
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
 
 PriorSpec: TypeAlias = Prior | Mapping[Any, Prior] | None
+GroupPrior: TypeAlias = Group | Mapping[str, Group] | None
 InterceptPrior: TypeAlias = Prior | Distribution | None
 
 
@@ -22,6 +23,7 @@ class Specification:
     family: Family
     prior: PriorSpec = None
     intercept_prior: InterceptPrior = None
+    group_prior: GroupPrior = None
     fit_intercept: bool = True
     formula: "Formula | None" = None
     dtype: torch.dtype = torch.float64

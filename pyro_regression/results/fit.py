@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.data import Data, Rows
+from pyro_regression.data.structure import Groups
 from pyro_regression.families import Family
 from pyro_regression.randomness import derived_seed
 from pyro_regression.results import checking, report
@@ -16,6 +17,7 @@ from pyro_regression.results.io.export import as_arviz, data_tree
 from pyro_regression.results.plots import checks, effect, estimates
 from pyro_regression.results.prediction import Kind, tail_of
 from pyro_regression.results.result import Result
+from pyro_regression.results.unseen import regrouped
 
 
 class Fit(Result):
@@ -23,17 +25,30 @@ class Fit(Result):
 
     In the predictions, `new` is the rows to predict for, or None for the training rows. A model with an
     offset or trials needs those for new rows too, unless its formula reads them from the frame.
+
+    `groups` says which group effects they use. Under "fitted" a known level has its own, and an unseen one a fresh
+    effect in each draw. Under "new" every level is unseen, and under "zero" there are no effects.
     """
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """Each parameter's mean, sd, median and central interval; for a MAP, its estimate."""
         return report.summary(self, prob)
 
+    def group_effects(self, factor: str | None = None, prob: float = 0.9) -> pd.DataFrame:
+        """The same for the effects of a grouping factor, by level and column. With one factor, it need not be named."""
+        return report.group_effects(self, factor, prob)
+
     def predict(
-        self, new: Data = None, *, weights: Data = None, offset: Data = None, trials: Data = None
+        self,
+        new: Data = None,
+        *,
+        weights: Data = None,
+        offset: Data = None,
+        trials: Data = None,
+        groups: Groups = "fitted",
     ) -> np.ndarray:
         """The posterior mean of the response."""
-        return self.expected(self._rows_for(new, weights=weights, offset=offset, trials=trials))
+        return self.expected(self._rows_for(new, groups, weights=weights, offset=offset, trials=trials))
 
     def predict_interval(
         self,
@@ -44,11 +59,12 @@ class Fit(Result):
         weights: Data = None,
         offset: Data = None,
         trials: Data = None,
+        groups: Groups = "fitted",
         seed: int | None = None,
     ) -> pd.DataFrame:
         """Central intervals, `lower` and `upper`, for a new response, its mean, or the linear predictor."""
         predictor = self.posterior("intervals")
-        rows = self._rows_for(new, weights=weights, offset=offset, trials=trials)
+        rows = self._rows_for(new, groups, weights=weights, offset=offset, trials=trials)
         bounds = intervals(predictor, rows, kind, tail_of(prob), self._seed_for(seed))
         return pd.DataFrame(bounds, rows.index, ["lower", "upper"], copy=False)
 
@@ -60,10 +76,12 @@ class Fit(Result):
         weights: Data = None,
         offset: Data = None,
         trials: Data = None,
+        groups: Groups = "fitted",
         seed: int | None = None,
     ) -> np.ndarray:
         """An array (draw, row). Row s always comes from posterior draw s, so two calls can be subtracted."""
-        predictor, rows = self.posterior("draws"), self._rows_for(new, weights=weights, offset=offset, trials=trials)
+        predictor = self.posterior("draws")
+        rows = self._rows_for(new, groups, weights=weights, offset=offset, trials=trials)
         return predictor.draws(rows, kind, self._seed_for(seed))
 
     def loo(self) -> Any:
@@ -83,6 +101,7 @@ class Fit(Result):
         saving.save(self, path, include_data)
 
     plot_coef = estimates.plot_coef
+    plot_groups = estimates.plot_groups
     plot_effect = effect.plot_effect
     plot_ppc = checks.plot_ppc
     plot_residuals = checks.plot_residuals
@@ -93,12 +112,12 @@ class Fit(Result):
     def _seed_for(self, seed: int | None) -> int:
         return self.seed if seed is None else derived_seed(seed, self.seed)
 
-    def _rows_for(self, new: Data, **per_row: Data) -> Rows:
+    def _rows_for(self, new: Data, groups: Groups, **per_row: Data) -> Rows:
         if new is not None:
-            return self.model.new_rows(new, **per_row)
+            return self.model.new_rows(new, groups, **per_row)
         if any(values is not None for values in per_row.values()):
             raise ValueError("weights, offset and trials describe new rows; pass those rows too.")
-        return self.training_rows()
+        return regrouped(self.model, self.training_rows(), groups)
 
 
 def load(path: str | PathLike[str], family: Family | None = None) -> Fit:

@@ -13,6 +13,7 @@ from pyro_regression.data import Block, Rows
 from pyro_regression.hardware import CPU
 from pyro_regression.model import Model, Sites
 from pyro_regression.randomness import Seeded, derived_seed
+from pyro_regression.results.unseen import effects_for_rows
 from pyro_regression.workspace import workspace
 
 Kind: TypeAlias = Literal["response", "mean", "linear"]
@@ -28,10 +29,11 @@ class Predictor:
 
     model: Model
     sites: dict[str, Tensor]  # (draw, …)
+    seed: int | None = None  # of the effects of unseen levels. Without one they are zero, as for a mean or a point
 
     @classmethod
-    def of(cls, model: Model, sites: dict[str, np.ndarray]) -> Self:
-        return cls(model, {name: torch.from_numpy(values) for name, values in sites.items()})
+    def of(cls, model: Model, sites: dict[str, np.ndarray], seed: int | None) -> Self:
+        return cls(model, {name: torch.from_numpy(values) for name, values in sites.items()}, seed)
 
     def __len__(self) -> int:
         return len(self.sites["coef"])
@@ -60,7 +62,11 @@ class Predictor:
             return self.over(rows, self.of_kind(kind)).T
 
     def linear(self, block: Block) -> Tensor:
-        return self.model.linear_predictor(self._linear_sites, block.X, block.offset).T
+        sites, X = self._linear_sites, block.X
+        for term in self.model.layout.groups:
+            effects, X = effects_for_rows(term, self.sites, X, self.seed)
+            sites = sites | {term.effects.name: effects}
+        return self.model.linear_predictor(sites, X, block.offset).T
 
     def mean(self, block: Block) -> Tensor:
         return self.model.family.mean(self.linear(block), _column(block.trials))
@@ -97,7 +103,8 @@ class Predictor:
     @cached_property
     def _linear_sites(self) -> Sites:
         """Those that the linear predictor reads, each (draw, entry), with an entry's draws side by side in memory."""
-        names = ["coef", *(parameter.name for term in self.model.layout.terms for parameter in term.parameters)]
+        terms = self.model.without_groups().layout.terms
+        names = ["coef", *(parameter.name for term in terms for parameter in term.parameters)]
         return {name: torch.atleast_2d(self.sites[name].transpose(0, -1)).contiguous().T for name in names}
 
     @cached_property
@@ -115,7 +122,7 @@ class Predictor:
     @property
     def has_few_columns(self) -> bool:
         """Whether a row's moments are much cheaper than its draws."""
-        return len(self) > 4 * self.sites["coef"].shape[1] + 4
+        return not self.model.layout.groups and len(self) > 4 * self.sites["coef"].shape[1] + 4
 
     def linear_moments(self, block: Block) -> tuple[Tensor, Tensor]:
         """Each row's mean and sd of the linear predictor."""

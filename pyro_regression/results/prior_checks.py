@@ -5,6 +5,7 @@ import pyro.distributions as dist
 from torch import Tensor
 
 from pyro_regression.data import Data
+from pyro_regression.data.structure import Groups
 from pyro_regression.hardware import CPU
 from pyro_regression.inference import Settings
 from pyro_regression.model import Model
@@ -24,12 +25,13 @@ def prior_predictive(
     weights: Data = None,
     offset: Data = None,
     trials: Data = None,
+    groups: Groups = "fitted",
     seed: int | None = None,
 ) -> np.ndarray:
     """An array (draw, row) of what the model expects for these rows before it has seen any response."""
     if not isinstance(model, Model):
         raise TypeError("prior_predictive takes a model, from pr.make_model or as fit.model.")
-    rows = model.new_rows(new, weights=weights, offset=offset, trials=trials)
+    rows = model.new_rows(new, groups, weights=weights, offset=offset, trials=trials)
     model = moved(model, CPU)
     seed = derived_seed(Settings(draws=draws, seed=seed).seed_or_fresh(), model.digest())
     _require_proper(model)
@@ -40,8 +42,8 @@ def prior_predictive(
     with workspace(0), Seeded(seed):
         sites = model.sample_latents(sample)
     scalars = [parameter.name for parameter in model.layout.parameters if parameter.plate is None]
-    by_draw = {name: x[:, 0] if name in scalars else x.expand(draws, -1) for name, x in sites.items()}
-    return Predictor(model, by_draw).draws(rows, kind, seed)
+    by_draw = {name: x[:, 0] if name in scalars else x for name, x in sites.items()}
+    return Predictor(model, by_draw | {"coef": sites["coef"].expand(draws, -1)}, seed).draws(rows, kind, seed)
 
 
 def _require_proper(model: Model) -> None:

@@ -1,5 +1,6 @@
 """What a run leaves behind. The rest of `results/` works on this, and `Fit` gathers that work into methods."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +31,7 @@ class Result:
     guide: Callable[..., Any] | None
     losses: np.ndarray
     diagnostics: Diagnostics
-    sites: dict[str, np.ndarray]  # (chain, draw, …)
+    sites: dict[str, np.ndarray]  # (chain, draw, …). Very many group effects have only the first so many draws
     estimates: dict[str, np.ndarray]
     sample: Sample
     seed: int  # of the predictive draws
@@ -49,7 +50,7 @@ class Result:
     @property
     def draws(self) -> pd.DataFrame:
         """A row per draw and a column per parameter."""
-        return self.by_parameter(self._flat_sites()).rename_axis("draw")
+        return self.by_parameter(_flat(self.sites)).rename_axis("draw")
 
     @property
     def is_point(self) -> bool:
@@ -57,7 +58,7 @@ class Result:
 
     def by_parameter(self, sites: dict[str, np.ndarray]) -> pd.DataFrame:
         """`sites`, each (draw, …), with a column per scalar."""
-        parameters = self.model.layout.parameters
+        parameters = self.model.layout.reported
         scalars = {parameter.name for parameter in parameters if parameter.plate is None}
         columns = []
         for parameter in parameters:
@@ -88,14 +89,23 @@ class Result:
         if self.model.family.link != "identity":
             return self._predictor.expected(rows)
         # The mean of a linear function needs no draws.
-        return Predictor.of(self._predictor.model, {name: x[None] for name, x in self.estimates.items()}).expected(rows)
+        means = {name: x[None] for name, x in self.estimates.items()}
+        return Predictor.of(self._predictor.model, means, seed=None).expected(rows)
+
+    @property
+    def joint_sites(self) -> dict[str, np.ndarray]:
+        """The draws that every site has, in chains."""
+        chains, length = min((x.shape[:2] for x in self.sites.values()), key=math.prod)
+        flat = _flat(self.sites)
+        return {name: x[: chains * length].reshape(chains, length, *x.shape[1:]) for name, x in flat.items()}
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor.of(moved(self.model, CPU), self._flat_sites())
+        return Predictor.of(moved(self.model, CPU), _flat(self.joint_sites), None if self.is_point else self.seed)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
-    def _flat_sites(self) -> dict[str, np.ndarray]:
-        return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in self.sites.items()}
+
+def _flat(sites: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in sites.items()}

@@ -79,7 +79,7 @@ def test_each_term_has_its_own_scale_unless_it_shares_the_distribution(frame):
 def test_several_scales_in_pyro_arviz_and_a_file(frame, tmp_path):
     fit = pr.fit(FORMULA, frame, prior=dict.fromkeys(["g", "h / $"], pr.Normal(scale="learn")), seed=0, draws=400)
     assert fit.draws["prior_scale[g]"].median() > 2 * fit.draws["prior_scale[h / $]"].median()
-    exported = fit.to_arviz().posterior["prior_scale"].sel(term="h / $")
+    exported = fit.to_arviz().posterior["prior_scale"].sel(prior_scale_term="h / $")
     np.testing.assert_array_equal(exported.values.ravel(), fit.draws["prior_scale[h / $]"])
     fit.save(tmp_path / "fit.nc")
     assert str(pr.load(tmp_path / "fit.nc")) == str(fit)

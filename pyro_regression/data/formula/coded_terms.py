@@ -67,6 +67,16 @@ class CodedTerms(NamedTuple):
         columns = {":".join(term): at.tolist() for term, at in zip(self.terms, ranges, strict=False)}
         return Built(matrix, columns, built.model_spec)
 
+    def smooths(self, names: Sequence[str]) -> dict[str, list[int]]:
+        """The penalised columns under each scale, among those of a built matrix."""
+        smooths: dict[str, list[str]] = {}
+        for term in self.terms:
+            for label in (label for label in term if self.factors[label].penalized is not None):
+                if len(term) > 1:
+                    raise ValueError(f"{label} cannot be in an interaction. For a curve per level, write s(x, by=f).")
+                smooths |= self.factors[label].penalized or {}
+        return {scale: [names.index(name) for name in columns] for scale, columns in smooths.items()}
+
     def products(self, spec: formulaic.ModelSpec) -> tuple[Product, ...]:
         """What the columns of a built matrix stand for."""
         labels = list(self.factors)

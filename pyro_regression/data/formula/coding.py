@@ -12,8 +12,9 @@ from formulaic.utils.cast import as_columns
 from pyro_regression.alerts import listing
 from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns
-from pyro_regression.data.formula.levels import learn_levels, tidy
-from pyro_regression.data.formula.library import Categories, without_c
+from pyro_regression.data.formula.levels import Categories, learn_levels, tidy
+from pyro_regression.data.formula.library import without_c
+from pyro_regression.data.formula.smooths import Smooth
 from pyro_regression.data.tables import is_numeric, kind_of
 
 
@@ -24,6 +25,7 @@ class Coded(NamedTuple):
     parts: dict[str, Any]  # its plain columns, by name, in which to look for missing values
     width: int = 1  # its columns beside an intercept
     has_levels: bool = False  # and so takes one column more where no other term stands for its baseline
+    penalized: dict[str, list[str]] | None = None  # for a smooth: the names of its columns under each scale
 
 
 @dataclass
@@ -36,6 +38,12 @@ class Coding:
     @property
     def label(self) -> str:
         return self.expression.factor.label
+
+    @property
+    def level_count(self) -> int:
+        """Of the factor or, for a smooth, of its `by`. It is 0 for numbers."""
+        of_smooths = [state.get("levels") for state in self.expression.states.values()]
+        return max(len(levels or ()) for levels in (self.levels, *of_smooths))
 
     def __call__(self, frame: Columns, length: int) -> Coded:
         value = self.expression(frame)
@@ -77,7 +85,8 @@ class Coding:
         known = {level: code for code, level in enumerate(levels)}
         if unseen := [tidy(level) for level in found if level not in known]:
             raise ValueError(
-                f"{self.label!r} has the level {listing(unseen)}, but the fit knows only {listing(levels)}."
+                f"{self.label!r} has the level {listing(unseen)}, but the fit knows only {listing(levels)}. "
+                f"To predict for unseen levels, fit them as a group effect: (1 | {self.label})."
             )
         recoded = np.array([known[level] for level in found] + [-1], np.int32)
         category = pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype="object"))
@@ -107,6 +116,9 @@ def _encode_boolean(values: Any, reduced_rank: bool, **_: Any) -> Any:
 
 def _basis(label: str, value: Any) -> Coded:
     """Several columns, such as poly's."""
+    if isinstance(value, Smooth):
+        scales = {label + key: [f"{label}[{name}]" for name in names] for key, names in value.penalized.items()}
+        return _basis(label, dict(value))._replace(penalized=scales)
     if type(value) in (np.ndarray, pd.DataFrame):
         value = value.astype(float)  # whole numbers could overflow in a product of factors
     columns = as_columns(value)

@@ -1,5 +1,6 @@
 """A formula that has seen its training rows, and builds the same columns from any others."""
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,12 +13,15 @@ from pyro_regression.data.formula.coded_terms import CodedTerms
 from pyro_regression.data.formula.coding import Coding
 from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns, as_frame, incomplete_rows, read_columns, take
+from pyro_regression.data.formula.group_columns import with_group_columns
+from pyro_regression.data.formula.groupings import GroupCoding, require_known
 from pyro_regression.data.formula.library import without_c
 from pyro_regression.data.formula.probes import Probe, changeable, is_row_wise
 from pyro_regression.data.formula.scope import Scope
 from pyro_regression.data.formula.syntax import factor_of, parse
 from pyro_regression.data.inputs import Data, Missing, as_series, read_new_rows, read_rows, require_one_index
 from pyro_regression.data.rows import Rows
+from pyro_regression.data.structure import Groups
 from pyro_regression.data.tables import as_table
 
 
@@ -34,11 +38,17 @@ class Formula:
         self.implied = list(parsed.per_row)  # the offset or trials that the text itself holds
         per_row_factors = {name: factor_of(source, columns) for name, source in per_row.items()} | parsed.per_row
         self.per_row = {name: Expression.of(factor, columns, scope) for name, factor in per_row_factors.items()}
-        spoken_for = {column for each in (self.response, *self.per_row.values()) for column in each.columns}
+        self.groups = [
+            GroupCoding(tuple(Expression.of(factor, columns, scope) for factor in variables), varying)
+            for variables, varying in parsed.groups.items()
+        ]
+        others = [self.response, *self.per_row.values(), *self.ids]
+        spoken_for = {column for each in others for column in each.columns}
         parsed = parse(text, columns, dot=[column for column in columns if column not in spoken_for])
         self.has_intercept = parsed.has_intercept and fit_intercept
         self.terms = [tuple(factor.label for factor in term) for term in parsed.terms]
-        factors = dict.fromkeys(factor for term in parsed.terms for factor in term)
+        slopes = [term for group in self.groups for varying in group.varying for term in varying.terms]
+        factors = dict.fromkeys(factor for term in (*parsed.terms, *slopes) for factor in term)
         self.codings = {factor.label: Coding(Expression.of(factor, columns, scope)) for factor in factors}
         self.columns = [column for column in columns if any(column in each.columns for each in self.expressions)]
         self.not_row_wise: list[str] | None = None  # expressions that look at other rows, as x - x.mean() does
@@ -55,7 +65,19 @@ class Formula:
 
     @property
     def expressions(self) -> list[Expression]:
-        return [self.response, *self.per_row.values(), *(coding.expression for coding in self.codings.values())]
+        predictors = [coding.expression for coding in self.codings.values()]
+        return [self.response, *self.per_row.values(), *predictors, *self.ids]
+
+    @property
+    def ids(self) -> list[Expression]:
+        """The variables of the grouping factors."""
+        return [variable for group in self.groups for variable in group.variables]
+
+    @property
+    def has_smooths(self) -> bool:
+        return any(
+            label.startswith("s(") and "s" not in each.expression.borrowed for label, each in self.codings.items()
+        )
 
     def training_rows(
         self, data: Data, missing: Missing, check_shape: Callable[[int, int], None], **per_row: Data
@@ -66,7 +88,7 @@ class Formula:
         frame = as_frame(data)
         expressions, given = self._per_row(frame, per_row)
         expressions["y"] = self.response
-        columns = self._columns(frame, expressions)
+        columns = self._columns(frame, [*expressions.values(), *self.ids])
         if not len(frame):
             raise ValueError("The data have no rows.")
         is_new, kept = self.not_row_wise is None, np.arange(len(frame))
@@ -83,34 +105,53 @@ class Formula:
                 self._forget()
             design = self._design(columns, len(kept))
             vectors = given | _evaluate(expressions, columns, len(kept))
-            if (incomplete := incomplete_rows(design.parts | vectors, may_drop)) is None:
+            ids = [group.ids(columns, len(kept)) for group in self.groups]
+            if (incomplete := incomplete_rows(ChainMap(design.parts | vectors, *ids), may_drop)) is None:
                 break
         check_shape(design.length, design.width)
         if is_new:
             self._review(columns)
         matrix, terms, spec = design.build()
-        variables = pd.DataFrame(columns, copy=False)
-        table = replace(as_table(matrix), terms=terms, products=design.products(spec), frame=variables, origins=kept)
+        smooths = design.smooths(list(matrix.columns))
+        pairs = zip(self.groups, ids, strict=True)
+        codes = [group.learn(own) if is_new else group.known_codes(own) for group, own in pairs]
+        matrix, groupings = with_group_columns(matrix, design, self.groups, codes)
+        table = replace(
+            as_table(matrix),
+            terms=terms,
+            products=design.products(spec),
+            smooths=smooths,
+            groupings=groupings,
+            frame=pd.DataFrame(columns, copy=False),
+            origins=kept,
+        )
         rows = read_rows(table, vectors.pop("y"), missing, **vectors)
         return replace(_indexed(rows, frame, kept), dropped=len(frame) - len(kept) + rows.dropped)
 
-    def new_rows(self, data: Data, **per_row: Data) -> Rows:
-        frame = as_frame(data, {column for coding in self.codings.values() for column in coding.expression.columns})
+    def new_rows(self, data: Data, groups: Groups = "fitted", **per_row: Data) -> Rows:
+        ids = [] if groups == "zero" else self.ids
+        read = [*(coding.expression for coding in self.codings.values()), *ids]
+        frame = as_frame(data, {column for expression in read for column in expression.columns})
         expressions, given = self._per_row(frame, per_row)
         expressions.pop("weights", None)  # they have no part in a prediction
         self._require_same_meaning(expressions)
         _require_sources(frame, expressions)
-        columns = self._columns(frame, expressions)
+        _require_ids(frame, ids)
+        columns = self._columns(frame, [*expressions.values(), *ids])
         incomplete_rows(columns, drop=False)
         design = self._design(columns, len(frame))
         incomplete_rows(design.parts, drop=False)
-        matrix = design.build().matrix
+        codes = [group.new_codes(columns, len(frame), groups) for group in self.groups]
+        matrix, groupings = with_group_columns(design.build().matrix, design, self.groups, codes)
         rows = read_new_rows(matrix, None, **given, **_evaluate(expressions, columns, len(frame)))
-        return _indexed(rows, frame, slice(None))
+        return _indexed(replace(rows, table=replace(rows.table, groupings=groupings)), frame, slice(None))
 
     def matrix(self, data: Data) -> pd.DataFrame:
-        """The design matrix of these rows, without a column of ones."""
-        return self.new_rows(data, offset=0, trials=1).table.source
+        """The design matrix of these rows, without a column of ones. Each grouping factor's columns come last."""
+        table = self.new_rows(data, offset=0, trials=1).table
+        for grouping in table.groupings:
+            require_known(grouping.name, table.source.iloc[:, grouping.start].to_numpy())
+        return table.source
 
     def require_row_wise(self) -> None:
         if self.not_row_wise:
@@ -153,8 +194,8 @@ class Formula:
                 expressions.pop(name, None)
         return expressions, given
 
-    def _columns(self, frame: Data, others: Mapping[str, Expression]) -> Columns:
-        expressions = [*(coding.expression for coding in self.codings.values()), *others.values()]
+    def _columns(self, frame: Data, others: list[Expression]) -> Columns:
+        expressions = [*(coding.expression for coding in self.codings.values()), *others]
         return read_columns(frame, dict.fromkeys(column for each in expressions for column in each.columns))
 
     def _design(self, columns: Columns, length: int) -> CodedTerms:
@@ -171,6 +212,14 @@ def _require_sources(frame: Data, expressions: Mapping[str, Expression]) -> None
             raise ValueError(
                 f"The data lack columns that give the {name}: {listing(absent)}. Add them, or pass {name}=."
             )
+
+
+def _require_ids(frame: Data, ids: list[Expression]) -> None:
+    if absent := sorted({column for each in ids for column in each.columns} - set(map(str, frame.columns))):
+        raise ValueError(
+            f"The data lack columns that give the groups: {listing(absent)}. Add them, or pass groups='zero' to "
+            "predict without group effects."
+        )
 
 
 def _evaluate(expressions: Mapping[str, Expression], columns: Columns, length: int) -> Columns:

@@ -1,14 +1,14 @@
 """The levels of a categorical factor, with an error for text that was not meant as levels."""
 
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pyro_regression.alerts import listing, warn
 from pyro_regression.data.formula.frames import LARGEST_EXACT
-from pyro_regression.data.formula.library import Categories
 from pyro_regression.data.formula.syntax import Factor
 from pyro_regression.data.tables import kind_of
 
@@ -29,6 +29,14 @@ _DATE_FORMS = (
     rf"{_MONTH_NAME}[- ](?:{_DAY}(?:st|nd|rd|th)?[-, ]+)?{_YEAR}",  # March 31, 2021, Mar 2021
 )
 _DATE = re.compile(rf"(?:[a-z]{{3,9}},? )??(?:{'|'.join(_DATE_FORMS)})(?:[T, ]+\d\d?:\d\d.*)?", re.IGNORECASE)
+
+
+class Categories(NamedTuple):
+    """What `C` returns."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
 
 
 def learn_levels(factor: Factor, column: pd.Series, asked: Categories | None) -> list[Any]:
@@ -52,14 +60,19 @@ def learn_levels(factor: Factor, column: pd.Series, asked: Categories | None) ->
     if len(levels) > MOST_LEVELS or (asked is None and len(levels) > MOST_NUMBERS and _are_mostly_numbers(levels)):
         raise ValueError(
             f"{label!r} would become a column for each of its {len(levels):,} levels, such as {listing(levels, 3)}. "
-            f"If it holds numbers, convert it with pd.to_numeric. C({label}) takes up to {MOST_LEVELS:,} levels."
+            f"If it holds numbers, convert it with pd.to_numeric. C({label}) takes up to {MOST_LEVELS:,} levels, "
+            f"and (1 | {label}) any number."
         )
-    if kind == "floating" and any(abs(level) > LARGEST_EXACT for level in levels):
+    warn_of_merged_ids(label, column, levels)
+    return levels
+
+
+def warn_of_merged_ids(label: str, column: pd.Series, levels: Iterable[Any]) -> None:
+    if kind_of(column) == "floating" and any(abs(level) > LARGEST_EXACT for level in levels):
         warn(
             f"{label!r} holds floats too large to tell neighbouring whole numbers apart, so identifiers may have "
             "merged. Read that column as text, or with dtype='Int64', which allows missing values."
         )
-    return levels
 
 
 def tidy(level: Any) -> Any:

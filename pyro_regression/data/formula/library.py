@@ -1,17 +1,12 @@
 """The functions that a formula can call without the caller's help."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
-
-class Categories(NamedTuple):
-    """What `C` returns."""
-
-    data: Any
-    contrasts: Any = None
-    levels: Any = None
+from pyro_regression.data.formula.levels import Categories
+from pyro_regression.data.formula.smooths import smooth
 
 
 def without_c(value: Any) -> Any:
@@ -36,7 +31,7 @@ def _ignoring_nan(transform: Any) -> Any:
 
 
 LIBRARY: dict[str, Any] = {name: TRANSFORMS[name] for name in TRANSFORMS.keys() - {"Q", "hashed", "lag"}}
-LIBRARY |= {"C": Categories, "factor": _factor, "abs": np.abs, "sqrt": np.sqrt}
+LIBRARY |= {"C": Categories, "factor": _factor, "abs": np.abs, "sqrt": np.sqrt, "s": smooth}
 LIBRARY |= {name: _ignoring_nan(LIBRARY[name]) for name in ("center", "scale", "standardize")}
 
 MODULES = {"np", "contr"}

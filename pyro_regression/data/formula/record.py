@@ -26,6 +26,7 @@ def formula_record(formula: Formula) -> dict[str, Any]:
         },
         "levels": {label: coding.levels for label, coding in formula.codings.items()},
         "booleans": [label for label, coding in formula.codings.items() if coding.is_boolean],
+        "groups": {group.name: group.levels for group in formula.groups},
     }
 
 
@@ -42,6 +43,8 @@ def formula_from(record: dict[str, Any]) -> Formula:
         coding.levels = record["levels"][label]
         coding.is_boolean = label in record["booleans"]
         coding.is_trained = True
+    for group in formula.groups:
+        group.levels = list(map(tuple, record["groups"][group.name]))
     formula.not_row_wise = []
     return formula
 

@@ -10,7 +10,7 @@ _NUMPY = (
 )
 _CONTRASTS = "treatment sum helmert diff poly SAS"
 _PLAIN = (
-    "C I abs bs cc center cr cs exp exp2 factor log log10 log2 offset poly scale sqrt standardize "
+    "C I abs bs cc center cr cs exp exp2 factor log log10 log2 offset poly s scale sqrt standardize "
     "Treatment Sum Helmert Diff Poly"
 )
 SAFE_NAMES = {*_PLAIN.split(), *(f"np.{x}" for x in _NUMPY.split()), *(f"contr.{x}" for x in _CONTRASTS.split())}

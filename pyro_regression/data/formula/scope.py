@@ -14,7 +14,7 @@ from pyro_regression.data.formula.library import CONTRASTS, LIBRARY, MODULES
 
 # A `log` or `scale` imported from one of these is there for other lines: it takes no column, or remembers no rows.
 _GENERAL_PACKAGES = {"builtins", "math", "cmath", "numpy", "pandas", "scipy", "sklearn", "sympy", "torch", "jax"}
-_FORMULA_PACKAGES = {"formulaic", "patsy"}
+_FORMULA_PACKAGES = {"formulaic", "patsy", "pygam"}
 
 _CONSTANTS = (int, float, str, range, np.generic)
 _ARRAYS = (np.ndarray, pd.Index)

@@ -11,6 +11,8 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Token
 
+from pyro_regression.data.formula.bars import STAND_IN, Bar, split_bars
+
 POWER_ADVICE = "For a power write I(x**2), and for a polynomial poly(x, 2)."
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`([^`]*)`""")
@@ -24,11 +26,20 @@ class Factor(NamedTuple):
     label: str  # as the user would write it
 
 
+class Varying(NamedTuple):
+    """What stands to the left of a bar."""
+
+    terms: list[tuple[Factor, ...]]
+    has_intercept: bool
+    is_correlated: bool
+
+
 class Terms(NamedTuple):
     response: Factor
     terms: list[tuple[Factor, ...]]
     has_intercept: bool
     per_row: dict[str, Factor]  # the offset and trials, where the formula itself holds them
+    groups: dict[tuple[Factor, ...], list[Varying]]  # by grouping factor
 
 
 def alias(column: str) -> str:
@@ -74,24 +85,50 @@ def python_code(text: str, columns: Collection[str]) -> Iterator[str]:
 def parse(text: str, columns: Collection[str], dot: Iterable[str]) -> Terms:
     """`dot` holds the columns that a dot stands for."""
     left, right = sides(text)
-    _refuse_bars(text)
+    _refuse_bars_in_response(left)
     _refuse_powers(text, tokens_of(right))
     response, per_row = _left_side(left, columns)
 
-    terms, offsets, has_intercept = [], [], False
-    for term in terms_of(f"~ {right}", dot):
-        codes = [factor.expr for factor in term.factors]
-        if codes == ["1"]:
+    right, bars = split_bars(right, tokens_of(right))
+    terms, has_intercept = _sum_of(right, dot)
+    stand_ins = [term for term in terms if any(factor.code.startswith(STAND_IN) for factor in term)]
+    if len(stand_ins) != len(bars) or any(len(term) > 1 for term in stand_ins):
+        raise ValueError(f"A group term can only be added to the others, as in y ~ x + (1 | g), but this is {text!r}.")
+    offsets = [term for term in terms if len(term) == 1 and term[0].code.startswith("offset(")]
+    if offsets:
+        per_row["offset"] = _labelled(" + ".join(term[0].code.removeprefix("offset") for term in offsets))
+    terms = [term for term in terms if term not in stand_ins and term not in offsets]
+    return Terms(response, terms, has_intercept, per_row, _groups(bars))
+
+
+def _sum_of(code: str, dot: Iterable[str]) -> tuple[list[tuple[Factor, ...]], bool]:
+    """The terms, and whether there is an intercept beside them."""
+    terms, has_intercept = [], False
+    for term in terms_of(f"~ {code}", dot):
+        if [factor.expr for factor in term.factors] == ["1"]:
             has_intercept = True
         elif any(factor.eval_method.value == "literal" for factor in term.factors):
             raise ValueError(f"The term {term} has a number in it; write arithmetic inside I(), as in I(2 * x).")
-        elif len(codes) == 1 and codes[0].startswith("offset("):
-            offsets.append(codes[0].removeprefix("offset"))
         else:
             terms.append(tuple(map(_as_factor, term.factors)))
-    if offsets:
-        per_row["offset"] = _labelled(" + ".join(offsets))
-    return Terms(response, terms, has_intercept, per_row)
+    return terms, has_intercept
+
+
+def _groups(bars: list[Bar]) -> dict[tuple[Factor, ...], list[Varying]]:
+    """`a/b` names two factors, and `b:a` is `a:b`."""
+    groups: dict[tuple[Factor, ...], list[Varying]] = {}
+    for bar in bars:
+        varying = Varying(*_sum_of(bar.varying, dot=[]), bar.is_correlated) if bar.varying else None
+        factors = _sum_of(bar.factors, dot=[])[0] if bar.factors else []
+        if varying is None or not (varying.terms or varying.has_intercept) or not factors:
+            raise ValueError(
+                f"({quoted(bar.varying)} | {quoted(bar.factors)}) needs an intercept or a slope before the bar, and "
+                "a grouping factor after it, as in (1 | g)."
+            )
+        for factor in factors:
+            spelling = next((known for known in groups if set(known) == set(factor)), factor)
+            groups.setdefault(spelling, []).append(varying)
+    return groups
 
 
 def sides(text: str) -> tuple[str, str]:
@@ -170,12 +207,9 @@ def _unreadable(code: str, error: Exception) -> ValueError:
     return ValueError(f"Cannot read the formula {quoted(code)!r}: {_COLOUR.sub('', str(error))}")
 
 
-def _refuse_bars(text: str) -> None:
-    if any(token.kind is Token.Kind.OPERATOR and "|" in token.token for token in tokens_of(_unquoted(text))):
-        raise ValueError(
-            f"A formula cannot have a |, but {text!r} does. Group effects are not supported, so use C(g); "
-            "weights and trials are arguments."
-        )
+def _refuse_bars_in_response(left: str) -> None:
+    if any(token.kind is Token.Kind.OPERATOR and "|" in token.token for token in tokens_of(left)):
+        raise ValueError(f"The response cannot have a |, but {quoted(left)!r} does. Weights and trials are arguments.")
 
 
 def _refuse_powers(text: str, tokens: list[Token]) -> None:

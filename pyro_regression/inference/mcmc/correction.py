@@ -6,14 +6,14 @@ The chains run on x. For wide data a is the few directions of b that the rows se
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.mcmc.chains import Chains, Tick, run, warm_up, with_shorter_steps
+from pyro_regression.inference.mcmc.chains import Tick, run, warm_up, with_shorter_steps
 from pyro_regression.inference.mcmc.diagnostics import Convergence, convergence
 from pyro_regression.inference.mcmc.hmc import Kernel
 from pyro_regression.inference.mcmc.subspace import Subspace
@@ -61,26 +61,53 @@ class Correction(NamedTuple):
         return self.convergence.meets(USABLE) and self.divergences <= MOST_DIVERGENT * self.transitions
 
 
+class Target(NamedTuple):
+    """What the chains run on."""
+
+    log_prob: Callable[[Tensor], Tensor]  # of x (chain, coordinate)
+    size: int  # of x
+    sites: Callable[[Tensor], Sites]  # for any number of x
+    chains: int = CHAINS
+    num_steps: int = 1  # in a trajectory, at first
+    is_partial: bool = False  # whether x is much smaller than the sites, whose other directions are drawn afterwards
+
+    @classmethod
+    def of(cls, transport: Transport, subspace: Subspace, generator: torch.Generator) -> "Target":
+        log_joint, layout = transport.log_joint, transport.log_joint.model.layout
+
+        def sites_at(x: Tensor) -> Sites:
+            b, theta, _ = transport.forward(x)
+            return layout.sites(torch.cat([subspace.lift(b, theta, generator), theta], dim=1))
+
+        chains = CHAINS
+        if log_joint.row_count + transport.size <= TINY:
+            chains = CHAINS_IF_TINY_AND_GAUSSIAN if log_joint.model.family.least_squares else CHAINS_IF_TINY
+        return cls(
+            log_prob=transport.log_prob,
+            size=transport.size,
+            sites=lambda x: in_pieces(sites_at, x, layout.size),
+            chains=chains,
+            num_steps=STEPS_IF_LEARNED if log_joint.prior.learned_scales else 1,
+            is_partial=bool(subspace.hidden),
+        )
+
+
 def correct(log_joint: LogJoint, guide: Estimate, draws: int, generator: torch.Generator, tick: Tick) -> Correction:
     subspace = Subspace.of(log_joint, guide)
-    return sample(Transport.of(subspace.log_joint, subspace.guide), subspace, Effort(draws), generator, tick)
+    transport = Transport.of(subspace.log_joint, subspace.guide)
+    return sample(Target.of(transport, subspace, generator), Effort(draws), generator, tick)
 
 
-def sample(
-    transport: Transport, subspace: Subspace, effort: Effort, generator: torch.Generator, tick: Tick
-) -> Correction:
+def sample(target: Target, effort: Effort, generator: torch.Generator, tick: Tick) -> Correction:
     """The chains grow by half, and are thinned to match, until they have converged."""
-    layout = transport.log_joint.model.layout
-    chains = _warm_chains(transport, generator, tick)
-
-    def sites_at(x: Tensor) -> Sites:
-        b, theta, _ = transport.forward(x)
-        return layout.sites(torch.cat([subspace.lift(b, theta, generator), theta], dim=1))
+    position = randn(target.chains, target.size, generator=generator)
+    kernel = Kernel(target.log_prob, torch.zeros_like(position[0]), torch.ones_like(position[0]), target.num_steps)
+    chains = warm_up(kernel, position, generator, tick)
 
     draws = max(effort.draws, FEWEST_DRAWS)
     count = len(chains.state.position)
     length = 2 * math.ceil(draws / count / 2)  # even, for the split chains of R-hat
-    kept = chains.state.position.new_empty(count, 0, transport.size)
+    kept = chains.state.position.new_empty(count, 0, target.size)
     thinning = 1.0
     divergences = transitions = 0
     while True:
@@ -93,8 +120,8 @@ def sample(
         next_passes = length / DROP_ONE_IN * thinning * chains.kernel.num_steps
         is_last = chains.passes + next_passes > effort.share * MOST_PASSES * draws / FEWEST_DRAWS
         # Where x is much smaller than b, it is the cheaper place to see that the chains must go on.
-        if is_last or not subspace.hidden or convergence_of([x]).meets(effort.standard):
-            flat = in_pieces(sites_at, x.flatten(0, 1), layout.size)
+        if is_last or not target.is_partial or convergence_of([x]).meets(effort.standard):
+            flat = target.sites(x.flatten(0, 1))
             sites = {name: site.unflatten(0, x.shape[:2]) for name, site in flat.items()}
             found = convergence_of(sites.values())
             if is_last or found.meets(effort.standard):
@@ -104,15 +131,5 @@ def sample(
         kept = x[:, [draw for draw in range(length) if draw % DROP_ONE_IN]]
 
 
-def _warm_chains(transport: Transport, generator: torch.Generator, tick: Tick) -> Chains:
-    log_joint, count = transport.log_joint, CHAINS
-    if log_joint.row_count + transport.size <= TINY:
-        count = CHAINS_IF_TINY_AND_GAUSSIAN if log_joint.model.family.least_squares else CHAINS_IF_TINY
-    position = randn(count, transport.size, generator=generator)
-    num_steps = STEPS_IF_LEARNED if log_joint.prior.learned_scales else 1
-    kernel = Kernel(transport.log_prob, torch.zeros_like(position[0]), torch.ones_like(position[0]), num_steps)
-    return warm_up(kernel, position, generator, tick)
-
-
 def convergence_of(sites: Iterable[Tensor]) -> Convergence:
-    return convergence([torch.atleast_3d(site).cpu().numpy() for site in sites])
+    return convergence([site.reshape(*site.shape[:2], math.prod(site.shape[2:])).cpu().numpy() for site in sites])

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from pyro_regression.guides import MultivariateNormal
 from pyro_regression.inference.mcmc.chains import Tick
-from pyro_regression.inference.mcmc.correction import Correction, Effort, convergence_of, sample
+from pyro_regression.inference.mcmc.correction import Correction, Effort, Target, convergence_of, sample
 from pyro_regression.inference.mcmc.diagnostics import Convergence
 from pyro_regression.inference.mcmc.subspace import Subspace
 from pyro_regression.inference.mcmc.transport import Transport
@@ -70,7 +70,7 @@ def correct_modes(modes: Sequence[Optimum], draws: int, generator: torch.Generat
         transport = Transport.of(log_joint, guide)
         transport = replace(transport, log_share=lambda b, theta: responsibilities.log_share(at, b, theta))
         effort = Effort(draws, min(max(expected[at] / MAJOR, LEAST_EFFORT), 1.0))
-        correction = sample(transport, Subspace(log_joint, guide), effort, generator, tick)
+        correction = sample(Target.of(transport, Subspace(log_joint, guide), generator), effort, generator, tick)
         return _Part(correction, _log_mass(transport, correction.x.flatten(0, 1), generator))
 
     parts = [part(at) for at in range(len(modes))]

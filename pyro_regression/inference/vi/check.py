@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from pyro_regression.alerts import warn
 from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.vi.start import LOG_SD_INFORMATION
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.hessian import Hessian
@@ -69,15 +70,15 @@ def guide_error(log_joint: LogJoint, loc: Tensor, factor: JointFactor, generator
     return error if count >= ENOUGH_DRAWS or error < FAR_BELOW else estimate(ENOUGH_DRAWS)
 
 
-def narrowing(log_joint: LogJoint, variances: Tensor, hessian: Hessian) -> float:
+def narrowing(prior: LogPrior, variances: Tensor, hessian: Hessian) -> float:
     """By how much the worst `Reported` sd falls short of what `hessian` implies. Warns if by much."""
-    reported = Reported.of(log_joint.model)
+    reported = Reported.of(prior.model)
     expected = reported.variances(hessian.inverse)
-    for name, priors in log_joint.prior.learned_scales.items():
+    for name, priors in prior.learned_scales.items():
         # Any Normal guide is as sure of a scale as if it knew every coefficient. The rows know only so many.
         data_shares = 1 - hessian.diagonal * hessian.factor.variances()
-        known = sum(data_shares[prior.entries].sum() for prior in priors)
-        at = log_joint.size + log_joint.hyperparameters.names.index(name)
+        known = sum(data_shares[each.entries].sum() for each in priors)
+        at = prior.size + prior.model.layout.hyperparameters.names.index(name)
         expected[at] = expected[at].clamp(min=1 / (LOG_SD_INFORMATION * (known + 1)))
     ratio, worst = (expected / variances).sqrt().max(0)
     if ratio > MUCH_NARROWER:

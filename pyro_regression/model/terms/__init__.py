@@ -3,6 +3,7 @@
 from pyro_regression.model.terms.base import Parameter, Sampler, Term, linear_predictor
 from pyro_regression.model.terms.coefficients import Coefficients, ColumnGroup
 from pyro_regression.model.terms.densities import AnyDistribution, Density, LocationScale
+from pyro_regression.model.terms.group_effects import GroupEffects
 from pyro_regression.model.terms.intercept import BoundedIntercept, Intercept
 from pyro_regression.model.terms.linear_priors import EntryPrior, LinearPrior, RowPrior
 
@@ -13,6 +14,7 @@ __all__ = [
     "ColumnGroup",
     "Density",
     "EntryPrior",
+    "GroupEffects",
     "Intercept",
     "LinearPrior",
     "LocationScale",

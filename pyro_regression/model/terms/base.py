@@ -1,7 +1,7 @@
 """What the model and the runner ask of a term."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import pyro.distributions as dist
@@ -14,11 +14,12 @@ from pyro_regression.tensors import total
 
 @dataclass(frozen=True)
 class Parameter:
-    """A latent Pyro site: a scalar, or a vector under a plate."""
+    """A Pyro site: a scalar, or under a plate a vector or a matrix."""
 
     name: str
     plate: str | None = None
-    labels: tuple[str, ...] = ()  # of a vector's entries
+    labels: tuple[Any, ...] = field(default=(), compare=False)  # along the plate
+    columns: tuple[str, ...] = ()  # of a matrix
 
 
 class Combinations(NamedTuple):
@@ -58,11 +59,20 @@ class Term:
         raise NotImplementedError
 
     @property
+    def reported(self) -> tuple[Parameter, ...]:
+        """What a summary shows of it."""
+        return self.parameters
+
+    @property
     def has_flat_prior(self) -> bool:
         return False
 
     def sample(self, sites: Sites, sampler: Sampler) -> Sites:
         """Those of its parameters that are not hyperparameters, from their priors."""
+        return {}
+
+    def derived(self, sites: Sites) -> Sites:
+        """Those of `reported` that are functions of its sites."""
         return {}
 
     @staticmethod

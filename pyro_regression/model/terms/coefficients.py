@@ -15,6 +15,8 @@ from pyro_regression.model.terms.densities import LocationScale
 from pyro_regression.model.terms.linear_priors import EntryPrior, LinearPrior, as_index
 from pyro_regression.model.terms.recoding import Recoded, Recoding
 
+SMOOTH_SD = "sd"  # what a smooth's learned scale is called
+
 
 @dataclass(frozen=True, eq=False)
 class ColumnGroup:
@@ -44,6 +46,12 @@ class Coefficients(Term):
     def is_flat(self) -> Tensor:
         """Per column."""
         return self._mask([group for group in self.groups if group.density.is_flat])
+
+    @property
+    def is_in_a_smooth(self) -> Tensor:
+        """Per column: whether a smooth's scale applies to it."""
+        scales = [each.name for each in self.hyperparameters if each.variable == SMOOTH_SD]
+        return self._mask([group for group in self.groups if group.density.learned in scales])
 
     @property
     def has_flat_prior(self) -> bool:
@@ -78,6 +86,8 @@ class Coefficients(Term):
     @staticmethod
     def effect(sites: Sites, X: Any) -> Tensor:
         coef = sites["coef"]
+        if X.shape[1] > coef.shape[-1]:  # the rest are the grouping factors'
+            X = X[:, : coef.shape[-1]]
         by_row = X @ torch.atleast_2d(coef).flatten(0, -2).T  # in memory, a row's values lie side by side
         return by_row.T.reshape(*coef.shape[:-1], len(X))
 

@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from pyro_regression.model import Hyperparameter, Model
+from pyro_regression.model import Model
+from pyro_regression.model.terms import GroupEffects
 from pyro_regression.results.result import Result
 
 if TYPE_CHECKING:
@@ -12,7 +14,6 @@ if TYPE_CHECKING:
 
 MOST_NUMBERS = 200_000_000  # draws × rows in one array, which ArviZ copies several times
 DRAWS = ("chain", "draw")
-TERM = "term"  # the dimension of a hyperparameter of which a model has several
 
 Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # each with its dimensions
 
@@ -33,7 +34,7 @@ def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predict
             groups["constant_data"] = vectors
     if log_likelihood or predictive:
         predictor = fit.posterior("a log likelihood or predictive draws")
-        shape = (*fit.sites["coef"].shape[:2], len(rows))
+        shape = (*fit.joint_sites["coef"].shape[:2], len(rows))
         if len(rows) * len(predictor) > MOST_NUMBERS:
             raise ValueError(
                 f"{len(predictor):,} draws of {len(rows):,} rows exceed the limit of {MOST_NUMBERS:,} numbers for LOO "
@@ -55,34 +56,57 @@ def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predict
 
 
 def _posterior(fit: Result) -> tuple[Variables, dict[Any, Any]]:
-    """A variable for each site, except that labelled hyperparameters are stacked. And the dimensions' labels."""
+    """A variable for each reported site, except that labelled ones are stacked. And the dimensions' labels."""
+    sites, layout = fit.joint_sites, fit.model.layout
     variables: Variables = {}
     labels: dict[Any, Any] = {}
-    for parameter in fit.model.layout.parameters:
+    for parameter in layout.reported:
         dimensions = DRAWS if parameter.plate is None else (*DRAWS, parameter.plate)
-        variables[parameter.name] = dimensions, fit.sites[parameter.name].copy()
+        variables[parameter.name] = dimensions, sites[parameter.name].copy()
         labels[parameter.plate] = list(parameter.labels)
     for variable, members in _stacked(fit.model).items():
-        variables[variable] = (*DRAWS, TERM), np.stack([variables.pop(each.name)[1] for each in members], axis=-1)
-        labels[TERM] = [each.label for each in members]
+        term = f"{variable}_term"
+        variables[variable] = (*DRAWS, term), np.stack([variables.pop(name)[1] for name in members], axis=-1)
+        labels[term] = list(members.values())
+    for group in layout.groups:
+        level, column = _name(group, "level"), _name(group, "column")
+        variables[_name(group, "effect")] = (*DRAWS, level, column), sites[group.effects.name].copy()
+        labels[level] = _coordinates(group.grouping.levels)
+        labels[column] = list(group.grouping.columns)
     return variables, labels
 
 
 def sites_from(posterior: dict[str, np.ndarray], model: Model) -> dict[str, np.ndarray]:
     """The inverse of `_posterior`."""
     sites = dict(posterior)
+    chains = next(iter(sites.values())).shape[:2]
     for variable, members in _stacked(model).items():
         stacked = sites.pop(variable)
-        sites |= {each.name: stacked[..., at].copy() for at, each in enumerate(members)}
-    return {"coef": np.empty((*sites[model.sites[0]].shape[:2], 0))} | sites  # without columns it is no site
+        sites |= {name: stacked[..., at].copy() for at, name in enumerate(members)}
+    for group in model.layout.groups:
+        sites[group.effects.name] = sites.pop(_name(group, "effect"))
+    return {"coef": np.empty((*chains, 0))} | sites  # without columns it is no site
 
 
-def _stacked(model: Model) -> dict[str, list[Hyperparameter]]:
-    groups: dict[str, list[Hyperparameter]] = {}
-    for each in model.layout.hyperparameters:
-        if each.label is not None:
-            groups.setdefault(each.variable, []).append(each)
-    return groups
+def _stacked(model: Model) -> dict[str, dict[str, str]]:
+    """The sites that are named `variable[label]`: by variable, each one's label."""
+    stacks: dict[str, dict[str, str]] = {}
+    for parameter in model.layout.reported:
+        variable, _, label = parameter.name.partition("[")
+        if label:
+            stacks.setdefault(variable, {})[parameter.name] = label.removesuffix("]")
+    return stacks
+
+
+def _name(group: GroupEffects, part: str) -> str:
+    """In a tree of groups, a slash would start a path."""
+    return f"{group.grouping.name.replace('/', '%2F')}_{part}"
+
+
+def _coordinates(levels: tuple[Any, ...]) -> np.ndarray:
+    """Numbers stay numbers. All else is text, which netCDF can hold."""
+    index = pd.Index(levels, tupleize_cols=False)
+    return index.to_numpy() if index.dtype.kind in "iuf" else np.array(list(map(str, levels)), object)
 
 
 def as_arviz(tree: "xarray.DataTree") -> Any:

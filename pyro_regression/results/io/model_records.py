@@ -10,6 +10,7 @@ from typing import Any
 import pyro.distributions as dist
 import torch
 
+from pyro_regression.data.structure import Grouping
 from pyro_regression.families import FAMILIES, Family
 from pyro_regression.hardware import CPU, choose_dtype
 from pyro_regression.model import Hyperparameter, Hyperparameters, Layout, Model, Sites
@@ -20,12 +21,13 @@ from pyro_regression.model.terms import (
     Coefficients,
     ColumnGroup,
     Density,
+    GroupEffects,
     Intercept,
     LocationScale,
     Term,
 )
 from pyro_regression.model.terms.recoding import Recoding
-from pyro_regression.priors import Flat, Laplace, Normal, Prior
+from pyro_regression.priors import Flat, Laplace, Normal, PartialCorrelation, Prior
 from pyro_regression.results.io.migrations import Record
 from pyro_regression.tensors import moved
 
@@ -36,7 +38,7 @@ _DISTRIBUTIONS = {
         *("Beta", "Cauchy", "Chi2", "Exponential", "Gamma", "Gumbel", "HalfCauchy", "HalfNormal", "InverseGamma"),
         *("Laplace", "LogNormal", "Logistic", "Normal", "Pareto", "StudentT", "Uniform", "Weibull"),
     )
-}
+} | {"PartialCorrelation": PartialCorrelation}
 
 _tensor = torch.from_numpy
 
@@ -120,6 +122,14 @@ def _term_record(term: Term) -> Record:
                 "centre": term.centre,
                 "unit": term.unit,
             }
+        case GroupEffects():
+            return {
+                "term": "group effects",
+                "grouping": _grouping_record(term.grouping),
+                "centre": term.centre,
+                "sds": [_hyperparameter_record(sd) if isinstance(sd, Hyperparameter) else sd for sd in term.sds],
+                "partial_correlations": list(map(_hyperparameter_record, term.partial_correlations)),
+            }
     raise NotImplementedError(f"{type(term).__name__} has no record.")
 
 
@@ -148,7 +158,30 @@ def _term_from(record: Record) -> Term:
                 centre=_tensor(record["centre"]),
                 unit=_tensor(record["unit"]),
             )
+        case "group effects":
+            return GroupEffects(
+                grouping=_grouping_from(record["grouping"]),
+                centre=_tensor(record["centre"]),
+                sds=tuple(_hyperparameter_from(sd) if isinstance(sd, dict) else _tensor(sd) for sd in record["sds"]),
+                partial_correlations=tuple(map(_hyperparameter_from, record["partial_correlations"])),
+            )
     raise KeyError(record["term"])
+
+
+def _grouping_record(grouping: Grouping) -> Record:
+    return {
+        "name": grouping.name,
+        "levels": grouping.levels,
+        "columns": grouping.columns,
+        "blocks": grouping.blocks,
+        "has_intercept": grouping.has_intercept,
+        "start": grouping.start,
+    }
+
+
+def _grouping_from(record: Record) -> Grouping:
+    levels, columns, blocks = (tuple(record[key]) for key in ("levels", "columns", "blocks"))
+    return Grouping(record["name"], levels, columns, blocks, record["has_intercept"], record["start"])
 
 
 def _recoding_record(recoding: Recoding) -> Record:

@@ -1,4 +1,4 @@
-"""The rest of a fit as plain records: its guide, diagnostics and rows.
+"""The rest of a fit as plain records: its diagnostics and rows.
 
 The keys here are the saved format, and owe nothing to the names of attributes. Changing one needs a migration.
 """
@@ -11,7 +11,6 @@ import torch
 
 from pyro_regression.data import Rows
 from pyro_regression.data.tables import Table, is_numeric
-from pyro_regression.guides import GUIDES, Guide
 from pyro_regression.hardware import CPU
 from pyro_regression.inference import Diagnostics
 from pyro_regression.model import Model
@@ -19,7 +18,6 @@ from pyro_regression.results.io.migrations import Record
 from pyro_regression.results.result import Sample
 
 # Each key in a file, and what the code calls it.
-_GUIDE_STATE = {key: key for key in ("loc", "log_sd", "log_scale", "triangle", "span", "hyper_columns")}
 _DIAGNOSTICS = {
     key: key
     for key in (
@@ -27,23 +25,6 @@ _DIAGNOSTICS = {
         *("guide_error", "narrowing", "r_hat", "ess", "divergences", "passes"),
     )
 }
-
-
-def guide_record(guide: object) -> Record | None:
-    """A guide that the user brought is code, and is left out."""
-    if not isinstance(guide, Guide):
-        return None
-    keys = {name: key for key, name in _GUIDE_STATE.items()}
-    return {"kind": guide.name, "state": {keys[name]: value for name, value in guide.state.items()}}
-
-
-def guide_from(record: Record | None, model: Model) -> Guide | None:
-    if record is None:
-        return None
-    guide = GUIDES[record["kind"]](model)
-    state = {_GUIDE_STATE[key]: torch.from_numpy(value).to(model.dtype) for key, value in record["state"].items()}
-    guide.state = torch.nn.ParameterDict(state)
-    return guide
 
 
 def diagnostics_record(diagnostics: Diagnostics) -> Record:
@@ -74,7 +55,8 @@ def rows_record(rows: Rows) -> Record:
 
 
 def rows_from(record: Record, model: Model, sample: Sample) -> Rows:
-    table = Table(record["X"], model.features, model.named, terms=record["terms"], origins=record["origins"])
+    table = Table(record["X"], model.columns, model.named, terms=record["terms"], origins=record["origins"])
+    table = replace(table, groupings=tuple(term.grouping for term in model.layout.groups))
     if record["frame"] is not None:
         table = replace(table, frame=pd.DataFrame({name: _column_from(each) for name, each in record["frame"].items()}))
     vectors = {name: torch.from_numpy(values) for name, values in record["vectors"].items()}

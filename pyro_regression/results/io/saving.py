@@ -11,6 +11,7 @@ from pyro_regression.guides import MultivariateNormal
 from pyro_regression.hardware import CPU
 from pyro_regression.results.io import archive, records
 from pyro_regression.results.io.export import data_tree, sites_from
+from pyro_regression.results.io.guide_records import guide_from, guide_record
 from pyro_regression.results.io.model_records import model_from, model_record
 from pyro_regression.results.result import Result
 
@@ -18,7 +19,7 @@ from pyro_regression.results.result import Result
 def save(fit: Result, path: str | PathLike[str], include_data: bool) -> None:
     record = {
         "model": model_record(fit.model),
-        "guide": records.guide_record(fit.guide) if include_data or not _guide_shows_rows(fit) else None,
+        "guide": guide_record(fit.guide) if include_data or not _guide_shows_rows(fit) else None,
         "losses": fit.losses,
         "diagnostics": records.diagnostics_record(fit.diagnostics),
         "estimates": fit.estimates,
@@ -26,14 +27,28 @@ def save(fit: Result, path: str | PathLike[str], include_data: bool) -> None:
         "seed": fit.seed,
         "rows": records.rows_record(fit.training_rows()) if include_data else None,
     }
+    if fit.model.layout.groups:
+        record["draws"] = _unexported_draws(fit)
     archive.write(path, data_tree(fit, observed=include_data), record)
 
 
+def _unexported_draws(fit: Result) -> dict[str, np.ndarray]:
+    """ArviZ gets only the reported sites, and only those draws that have group effects."""
+    layout, joint = fit.model.layout, fit.joint_sites
+    exported = {each.name for each in (*layout.reported, *(term.effects for term in layout.groups))}
+    return {name: x for name, x in fit.sites.items() if name not in exported or x.shape != joint[name].shape}
+
+
 def _guide_shows_rows(fit: Result) -> bool:
-    """With fewer distinct rows than coefficients, a full-rank guide differs from the prior exactly in their span."""
+    """With fewer distinct rows than coefficients, a full-rank guide differs from the prior exactly in their span.
+
+    With group effects it holds the sums over each level's rows.
+    """
     size = fit.model.layout.size
     if not isinstance(fit.guide, MultivariateNormal):
         return False
+    if fit.model.layout.groups:
+        return True
     if fit.model.row_count < size or fit.rows is None:
         return fit.model.row_count < size
     projection = torch.from_numpy(np.random.default_rng(0).random(len(fit.model.features)))
@@ -53,10 +68,10 @@ def saved_fields(path: str | PathLike[str], family: Family | None) -> dict[str, 
         sample = records.sample_from(record["sample"])
         return {
             "model": model,
-            "guide": records.guide_from(record["guide"], model),
+            "guide": guide_from(record["guide"], model),
             "losses": record["losses"],
             "diagnostics": records.diagnostics_from(record["diagnostics"]),
-            "sites": sites_from(posterior, model),
+            "sites": sites_from(posterior, model) | record.get("draws", {}),
             "estimates": record["estimates"],
             "sample": sample,
             "seed": record["seed"],

@@ -13,12 +13,18 @@ MOST_POINTS = 5000  # more would be a blot, and make a heavy file
 
 
 def axes_for(ax: "Axes | None", height: float = 4.0) -> "Axes":
-    if ax is None:
-        import matplotlib.pyplot as plt  # slow to import, so only where it is used
+    return panels_for(1, height)[0] if ax is None else ax
 
-        _, ax = plt.subplots(figsize=(6.4, height), layout="constrained")
-        ax.spines[["top", "right"]].set_visible(False)
-    return ax
+
+def panels_for(count: int, height: float) -> "list[Axes]":
+    """Side by side on a new figure, with one vertical axis."""
+    import matplotlib.pyplot as plt  # slow to import, so only where it is used
+
+    size = max(6.4, 2.4 * count), height
+    _, (panels,) = plt.subplots(1, count, figsize=size, layout="constrained", sharey=True, squeeze=False)
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return list(panels)
 
 
 def literal(text: object) -> str:

@@ -1,13 +1,13 @@
 """The data against what the fit expects of them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyro_regression.data import Rows
 from pyro_regression.results.plots.canvas import add_legend, axes_for, dots, literal, shown
-from pyro_regression.results.prediction import Predictor
 from pyro_regression.results.result import Result
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def plot_ppc(
     posterior, rows = fit.posterior("replicates"), _repeated(fit.training_rows().counted())
     count = min(len(posterior), 1000, max(20_000_000 // len(rows), 20))
     chosen = np.linspace(0, len(posterior) - 1, count).astype(int)
-    few = Predictor(posterior.model, {name: values[chosen] for name, values in posterior.sites.items()})
+    few = replace(posterior, sites={name: values[chosen] for name, values in posterior.sites.items()})
     y, replicates, ax = rows.vectors["y"].numpy().copy(), few.draws(rows, "response", fit.seed), axes_for(ax)
 
     if statistic is None:

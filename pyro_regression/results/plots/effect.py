@@ -14,18 +14,20 @@ from pyro_regression.results.intervals import intervals
 from pyro_regression.results.plots.canvas import add_legend, axes_for, dots, literal, shown
 from pyro_regression.results.prediction import Kind, tail_of
 from pyro_regression.results.result import Result
+from pyro_regression.results.unseen import regrouped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_CURVES = 10
+MOST_CURVES, MOST_POSITIONS = 10, 100
 
 
 def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *, ax: "Axes | None" = None) -> "Axes":
     """The mean response against the variable `x`, with the data and bands for the mean and for a new response.
 
     There is a curve for each value of `by`. The other variables, and any offset, are at their medians or most
-    common levels. Successes are shown as shares of their trials.
+    common levels. A grouping factor has no effect unless it is `x` or `by`, and a new row is from a new level of it.
+    Successes are shown as shares of their trials.
     """
     rows = shown(fit.training_rows())
     data, discrete = _variables(fit, rows)
@@ -36,8 +38,11 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
         raise ValueError(f"by={by!r} has {len(curves):,} values, but at most {MOST_CURVES} curves can be told apart.")
 
     values = _levels(data[x]) if x in discrete else np.linspace(data[x].min(), data[x].max(), 100)
+    if len(values) > MOST_POSITIONS and _grouping_factors_among(fit, {x}):
+        raise ValueError(f"{x!r} has too many levels to name along an axis; plot_groups shows their effects.")
     typical = {name: column.mode()[0] if name in discrete else column.median() for name, column in data.items()}
     y, per_row = _comparable_response(fit, rows)
+    factors = _grouping_factors_among(fit, {x, by} & discrete)
     ax, noise = axes_for(ax), np.random.default_rng(0).uniform(-0.25, 0.25, len(y)) / len(curves)
     for number, level in enumerate(curves):
         grid = pd.DataFrame(typical | ({} if by is None else {by: level}) | {x: values})
@@ -49,8 +54,8 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
             positions = where[pd.Index(values).get_indexer(pd.Index(data[x]))] + noise
         colour = f"C{number}"
         ax.scatter(positions[members], y[members], color="0.45" if by is None else colour, **dots(len(y)))
-        curve = _Curve(where, x in discrete, colour, None if by is None else _named(level))
-        _draw(ax, fit, fit.model.new_rows(grid, **per_row), curve, prob)
+        curve = _Curve(where, x in discrete, colour, None if by is None else _named(level), factors)
+        _draw(ax, fit, fit.model.new_rows(grid, "fitted", **per_row), curve, prob)
 
     if x in discrete:
         ax.set_xticks(range(len(values)), list(map(_named, values)))
@@ -69,16 +74,24 @@ def _variables(fit: Result, rows: Rows) -> tuple[dict[str, pd.Series], set[str]]
     if formula is None or rows.table.frame is None:
         frame = pd.DataFrame(rows.block(CPU).X.numpy(), columns=list(fit.model.features))
     else:
-        read = {column: coding for coding in formula.codings.values() for column in coding.expression.columns}
-        frame = rows.table.frame[list(read)].iloc[slice(None) if rows.positions is None else rows.positions]
-        discrete = {
+        read = [column for coding in formula.codings.values() for column in coding.expression.columns]
+        ids = [column for expression in formula.ids for column in expression.columns if column not in read]
+        frame = rows.table.frame[list(dict.fromkeys(read + ids))].iloc[
+            slice(None) if rows.positions is None else rows.positions
+        ]
+        discrete = set(ids) | {
             name
             for coding in formula.codings.values()
             for name in coding.expression.columns
-            if coding.levels and frame[name].nunique() <= len(coding.levels)
+            if frame[name].nunique() <= coding.level_count
         }
     data = {str(name): column for name, column in frame.items()}
     return data, discrete | {name for name, column in data.items() if not is_numeric(column) or column.nunique() <= 2}
+
+
+def _grouping_factors_among(fit: Result, variables: set[str | None]) -> list[str]:
+    groups = [] if fit.model.formula is None else fit.model.formula.groups
+    return [each.name for each in groups if all(variables.issuperset(part.columns) for part in each.variables)]
 
 
 def _response_label(fit: Result, per_row: dict[str, float]) -> str:
@@ -113,20 +126,22 @@ class _Curve(NamedTuple):
     is_discrete: bool
     colour: str
     name: str | None  # where it is one of several
+    factors: list[str]  # the grouping factors whose own effects it shows
 
 
 def _draw(ax: "Axes", fit: Result, rows: Rows, curve: _Curve, prob: float) -> None:
-    positions, is_discrete, colour, name = curve
+    positions, is_discrete, colour, name, factors = curve
+    typical = regrouped(fit.model, rows, "zero", factors)
     label = "mean" if name is None else name
-    ax.plot(positions, fit.expected(rows), "o" if is_discrete else "-", color=colour, label=label, zorder=3)
+    ax.plot(positions, fit.expected(typical), "o" if is_discrete else "-", color=colour, label=label, zorder=3)
     if fit.is_point:
         return
-    bands: list[tuple[Kind, str, float, float]] = [("mean", "the mean", 0.35, 4.0)]
+    bands: list[tuple[Kind, Rows, str, float, float]] = [("mean", typical, "the mean", 0.35, 4.0)]
     # A band for one new response says nothing if that is 0 or 1, and several of them would hide each other.
     if name is None and not (fit.model.family.takes_trials or fit.model.family.takes_labels):
-        bands.append(("response", "a new row", 0.13, 1.2))
-    for kind, subject, alpha, width in bands:
-        lower, upper = intervals(fit.posterior("bands"), rows, kind, tail_of(prob), fit.seed).T
+        bands.append(("response", regrouped(fit.model, rows, "new", factors), "a new row", 0.13, 1.2))
+    for kind, own_rows, subject, alpha, width in bands:
+        lower, upper = intervals(fit.posterior("bands"), own_rows, kind, tail_of(prob), fit.seed).T
         label = f"{prob:.0%} interval of {subject}" if name is None else ""
         if is_discrete:
             ax.vlines(positions, lower, upper, color=colour, linewidth=width, label=label)

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyro_regression.alerts import listing
-from pyro_regression.results.plots.canvas import axes_for, literal
+from pyro_regression.results.plots.canvas import axes_for, literal, panels_for
 from pyro_regression.results.prediction import tail_of
+from pyro_regression.results.report import group_effects, grouping_factor
 from pyro_regression.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_COEFFICIENTS = 40
+MOST_LEVELS = 400
 
 
 def plot_coef(
@@ -26,7 +28,7 @@ def plot_coef(
         raise ValueError("This model has no coefficients to plot; its intercept is in summary().")
     if names is not None:
         names = [names] if isinstance(names, str) else names
-        known = {name: [at] for at, name in enumerate(coef.index)} if fit.rows is None else fit.rows.table.groups
+        known = {name: [at] for at, name in enumerate(coef.index)} | ({} if fit.rows is None else fit.rows.table.terms)
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"There is no coefficient {listing(unknown)}; the names are {listing(known, 50)}.")
         chosen = np.array([at for name in names for at in known[name]], int)
@@ -45,6 +47,39 @@ def plot_coef(
     ax.set_yticks(heights, list(map(literal, coef.index[chosen])))
     ax.set(xlabel=label, ylim=(-len(chosen) + 0.4, 0.6))
     return ax
+
+
+def plot_groups(
+    fit: Result, factor: str | None = None, column: str | None = None, prob: float = 0.9, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Each level's effect and its interval, in order of size: a caterpillar plot.
+
+    Without `column` or `ax`, each of the factor's columns gets a panel, and the first is returned. Up to 40 levels are
+    named, and of more than 400 evenly spaced ranks are drawn.
+    """
+    grouping = grouping_factor(fit, factor).grouping
+    if column is not None and column not in grouping.columns:
+        raise ValueError(f"{grouping.name!r} has no column {column!r}; choose from {listing(grouping.columns)}.")
+    columns = [column] if column is not None else grouping.columns[: None if ax is None else 1]
+    table = group_effects(fit, grouping.name, prob)
+    centre = table.columns[0]
+    order = table.xs(columns[0], level="column")[centre].to_numpy().argsort()
+    ranks = np.linspace(0, len(order) - 1, min(len(order), MOST_LEVELS)).round().astype(int)
+    is_named = len(order) <= MOST_COEFFICIENTS
+
+    panels = [ax] if ax is not None else panels_for(len(columns), 1.2 + 0.22 * len(order) if is_named else 4.5)
+    for panel, name in zip(panels, columns, strict=True):
+        shown = table.xs(name, level="column").iloc[order[ranks]]
+        panel.axvline(0, color="0.75", linewidth=1)
+        if not fit.is_point:
+            panel.hlines(ranks + 1, shown["lower"], shown["upper"], linewidth=1.2 if is_named else 0.5, alpha=0.7)
+        panel.plot(shown[centre], ranks + 1, "o", markersize=4 if is_named else 1.5, color="C0" if is_named else "k")
+        interval = "" if fit.is_point else f"\nmean and {prob:.0%} interval"
+        panel.set_xlabel(literal(f"effect on {name}") + interval)
+    if is_named:
+        panels[0].set_yticks(ranks + 1, [literal(grouping.levels[at]) for at in order])
+    panels[0].set_ylabel(literal(grouping.name if is_named else f"{grouping.name}: rank among {len(order):,} levels"))
+    return panels[0]
 
 
 def plot_loss(fit: Result, *, ax: "Axes | None" = None) -> "Axes":

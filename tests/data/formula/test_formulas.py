@@ -124,7 +124,6 @@ def test_missing_rows_are_dropped_before_anything_is_learned(survey):
         ("y ~ (x/z)**2", r"I\(x\*\*2\).*poly"),
         ("y ~ ordered(g)", "calls ordered"),
         ("y ~ I(x^2)", r"I\(x\*\*2\).*poly"),
-        ("y ~ x + (1|g)", "Group effects"),
         ("x + z", "one response"),
         ("y ~ x ~ z", "one response"),
         ("y ~ (x", "Cannot read"),

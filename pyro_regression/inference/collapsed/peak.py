@@ -1,0 +1,154 @@
+"""Climb the marginal posterior of θ, and take a Normal guide over (b, θ) from its peak.
+
+θ has the mean θ* and the precision H of the peak. Given θ, b is the working model's Normal at θ*, of precision P, with
+a mean that follows θ by the slope K. In the blocks of `Hessian` that is  C = −P K,  G = H + Kᵀ P K.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyro_regression.guides import Delta
+from pyro_regression.inference.collapsed.marginal import Marginal
+from pyro_regression.inference.collapsed.mode import find_mode
+from pyro_regression.inference.collapsed.problem import Problem
+from pyro_regression.inference.collapsed.working import WorkingModel
+from pyro_regression.inference.density.expectation import gradients
+from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.vi.ascent import Budget
+from pyro_regression.inference.vi.bfgs import Probe, Search, climb
+from pyro_regression.inference.vi.optimum import find_optimum
+from pyro_regression.inference.vi.start import LOG_SD_INFORMATION, first_theta
+from pyro_regression.inference.vi.step import Estimate
+from pyro_regression.linalg.dense import eye
+from pyro_regression.linalg.hessian import Hessian
+from pyro_regression.model import Model
+
+ROUGH_MODE = 1.0  # a rise in the log density from which expectation propagation can take over
+DIFFERENCE = 0.3  # posterior sds between the gradients that give H. Less would magnify their noise
+LEAST_CURVATURE = 0.1  # of H. Where it is flatter, a Normal says nothing of how far the posterior reaches
+ON_THE_PEAK = 25  # times the search's own tolerance: by the true H, it may have stopped this far short
+MOST_CLIMBS = 4
+CORRELATION_INFORMATION = 1 / 8  # that a pair of values holds about their correlation's entry of θ, beside a log sd's
+
+
+class Precision(NamedTuple):
+    """How closely the peak is found."""
+
+    value: float  # the tolerance of the marginal's value
+    settled: float  # the squared length of a step, in posterior sds, at which to stop
+    refits: bool  # whether each θ gets a working model of its own, also in finding H
+
+
+FOR_A_POINT = Precision(1e-7, 1e-7, True)
+FOR_A_GUIDE = Precision(1e-4, 1e-3, True)
+FOR_A_START = Precision(3e-2, 2e-2, False)  # of a sampler that corrects it
+
+
+class Peak(NamedTuple):
+    marginal: Marginal
+    value: float
+    inverse: Tensor  # of H
+    converged: bool
+    losses: list[float]
+
+
+class Shaped(NamedTuple):
+    peak: Peak  # with the true H
+    slope: Tensor  # K
+
+    def estimate(self) -> Estimate:
+        marginal = self.peak.marginal
+        conditional = marginal.working.given(marginal.theta[None])
+        (b,) = conditional.mean_b()
+        precision = conditional.matrix[0, : len(b), : len(b)]
+        cross = -precision @ self.slope
+        hyper = torch.linalg.inv(self.peak.inverse) - self.slope.T @ cross
+        hessian = Hessian(eye(len(b), b), precision, torch.zeros_like(b), cross, hyper)
+        return Estimate(torch.cat([b, marginal.theta]), None, hessian)
+
+
+def first_guess(model: Model, ungrouped: LogJoint) -> Tensor:
+    """Of θ. It also refuses separated data under a flat prior, which no group effects would cure."""
+    if ungrouped.prior.has_flat_part and model.family.link != "identity":
+        find_optimum(ungrouped, Delta, Budget())
+    theta = model.layout.origin[model.layout.size :]
+    theta[: len(model.free)] = first_theta(ungrouped)[: len(model.free)]
+    return theta
+
+
+def find_peak(problem: Problem, theta: Tensor, precision: Precision, budget: Budget, with_jacobian: bool) -> Peak:
+    """From a guess of θ. A MAP is the mode in the user's units, and so has no Jacobian."""
+    if problem.model.family.least_squares:
+        working = WorkingModel.least_squares(problem)
+    else:
+        working = WorkingModel.of(problem, find_mode(problem, theta, ROUGH_MODE).rows)
+    start = Peak(Marginal(working, theta), -torch.inf, _first_inverse_hessian(problem), False, [])
+    return _climbed(start, precision, budget, with_jacobian)
+
+
+def find_shape(problem: Problem, theta: Tensor, precision: Precision, budget: Budget) -> Shaped:
+    """BFGS knows H only along its steps, so it may stop short. It then goes on with the true one."""
+    peak = find_peak(problem, theta, precision, budget, with_jacobian=True)
+    for _ in range(MOST_CLIMBS):
+        shaped, gradient = _shaped(peak, precision)
+        if not peak.converged or gradient @ shaped.peak.inverse @ gradient < ON_THE_PEAK * precision.settled:
+            break
+        peak = _climbed(shaped.peak, precision, budget, with_jacobian=True)
+    return shaped
+
+
+def _climbed(start: Peak, precision: Precision, budget: Budget, with_jacobian: bool) -> Peak:
+    losses = list(start.losses)
+
+    def probe(near: Marginal, move: Tensor) -> Probe[Marginal]:
+        marginal = near.moved_to(near.theta + move, precision.value)
+        (value,), (gradient,), _ = _derivatives(marginal, marginal.theta[None], with_jacobian)
+        losses.append(-float(value))
+        budget.tick()
+        return Probe(marginal, float(value) if gradient.isfinite().all() else -torch.inf, gradient)
+
+    search = Search(probe, lambda: len(losses) >= budget.steps, 10 * precision.value, precision.settled)
+    top, inverse, converged = climb(
+        search, probe(start.marginal, torch.zeros_like(start.marginal.theta)), start.inverse
+    )
+    return Peak(top.state, top.value, inverse, converged and top.state.converged, losses)
+
+
+def _derivatives(marginal: Marginal, theta: Tensor, with_jacobian: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    """For a batch of θ: the values, their gradients, and the means of b."""
+    leaf = theta.clone().requires_grad_()
+    conditional = marginal.working.given(leaf)
+    values = marginal.log_prob_of(conditional, leaf, with_jacobian)
+    with torch.no_grad():
+        b = conditional.mean_b()
+    return values.detach(), gradients(values.sum(), [leaf])[0], b
+
+
+def _shaped(peak: Peak, precision: Precision) -> tuple[Shaped, Tensor]:
+    """With H and K from differences. Also returns the gradient at the peak."""
+    marginal = peak.marginal
+    steps = DIFFERENCE * torch.linalg.inv(peak.inverse).diagonal().rsqrt().clamp(max=1)
+    places = torch.cat([marginal.theta[None], marginal.theta + steps.diag()])
+    if precision.refits:
+        parts = [_derivatives(marginal.moved_to(each, precision.value), each[None]) for each in places]
+    else:
+        parts = [_derivatives(marginal, piece) for piece in places.split(marginal.batch_size)]
+    _, by_theta, b = map(torch.cat, zip(*parts, strict=True))
+
+    differences = (by_theta[0] - by_theta[1:]) / steps[:, None]
+    values, vectors = torch.linalg.eigh((differences + differences.T).nan_to_num(0, 0, 0) / 2)
+    inverse = vectors / values.abs().clamp(min=LEAST_CURVATURE) @ vectors.T
+    return Shaped(peak._replace(inverse=inverse), (b[1:] - b[0]).T / steps), by_theta[0]
+
+
+def _first_inverse_hessian(problem: Problem) -> Tensor:
+    """As if each hyperparameter were the log sd of all the values that it applies to."""
+    model = problem.model
+    counts = dict.fromkeys(model.layout.hyperparameters.names, problem.count)
+    counts |= {name: sum(map(len, priors)) for name, priors in problem.prior.learned_scales.items()}
+    for term in model.layout.groups:
+        counts |= {each.name: term.shape[0] for each in term.hyperparameters}
+        counts |= {each.name: term.shape[0] * CORRELATION_INFORMATION for each in term.partial_correlations}
+    return (1 / (LOG_SD_INFORMATION * model.layout.unit.new_tensor(list(counts.values())))).diag()

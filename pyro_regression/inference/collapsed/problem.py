@@ -1,0 +1,147 @@
+"""The log joint density of a model with group effects, in parts.
+
+A row's linear predictor is  η = base + e,  where e is linear in the effects, b and the shifts. A prior on b is a
+density of values t, which are linear in b and have a variance of about 1 whatever their scale is.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from pyro_regression.data import Block, Source
+from pyro_regression.data.indexed import Indexed, IndexedDesign
+from pyro_regression.guides.effects import given_vector, standardised
+from pyro_regression.inference.density.log_prior import LogPrior
+from pyro_regression.inference.mcmc.correction import CHAINS
+from pyro_regression.linalg.dense import eye, with_ones
+from pyro_regression.model import Model, Sites
+from pyro_regression.model.terms import AnyDistribution, GroupEffects, LinearPrior
+from pyro_regression.priors import Normal
+from pyro_regression.tensors import total
+
+LOG_ROOT_2PI = math.log(2 * math.pi) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class StandardPrior:
+    """t = matrix · (b, shifts, −1), over any learned scale."""
+
+    prior: LinearPrior[Any]
+    matrix: Tensor
+    centre: Tensor  # of the prior's own values
+    sd: Tensor  # likewise, at a learned scale of 1
+
+    @classmethod
+    def of(cls, prior: LinearPrior[Any], size: int, shifts: int) -> Self:
+        rough = prior.density.rough
+        sd = (rough.scale / rough.kind.precision**0.5).reshape(-1, 1)
+        offset = rough.loc - prior.values(sd.new_zeros(size))
+        matrix = torch.column_stack([pad(prior.times(eye(size, sd)).T, (0, shifts)), offset]) / sd
+        return cls(prior, matrix, rough.loc, sd[:, 0])
+
+    @property
+    def is_normal(self) -> bool:
+        return not isinstance(self.prior.density, AnyDistribution) and self.prior.density.kind is Normal
+
+    def values(self, given: Tensor, sites: Sites) -> Tensor:
+        t, learned = given @ self.matrix.T, self.prior.density.learned
+        return t if learned is None else t / sites[learned][:, None]
+
+    def log_prob(self, t: Tensor) -> Tensor:
+        """Of each value."""
+        density = self.prior.density
+        at_unit_scale = {} if density.learned is None else {density.learned: t.new_ones(())}
+        return density.distribution(at_unit_scale).log_prob(self.centre + self.sd * t) + self.sd.log()
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    model: Model
+    prior: LogPrior
+    standard_priors: tuple[StandardPrior, ...]  # the proper ones
+    design: IndexedDesign
+    order: tuple[int, ...]  # of the design's factors among the model's
+    rows: Block  # without X and the offset
+    base: Tensor  # (row): the offset, and the linear predictor where b is zero
+    count: float  # the sum of the weights
+
+    @classmethod
+    def of(cls, model: Model, rows: Source) -> Self:
+        layout, block = model.layout, rows.whole(model.device)
+        assert block.y is not None
+        factors = [_indexed(term, block.X) for term in layout.groups]
+        centre = model.coefficients.centre
+        of_b = layout.design(with_ones(block.X[:, : len(centre)], centre), centre)
+        design = IndexedDesign.of(factors, pad(of_b.T, (0, 0, 0, len(layout.shifts)), value=1.0).contiguous())
+        names = [each.name for each in factors]
+        prior = LogPrior.of(model, residual_floor=0.0)
+        base = torch.zeros_like(block.y) + layout.level
+        return cls(
+            model=model,
+            prior=prior,
+            standard_priors=tuple(StandardPrior.of(each, layout.size, len(layout.shifts)) for each in prior.proper),
+            design=design,
+            order=tuple(names.index(each.name) for each in design.factors),
+            rows=block._replace(X=None, offset=None),
+            base=base if block.offset is None else base + block.offset,
+            count=len(base) if block.weights is None else float(block.weights.sum()),
+        )
+
+    @property
+    def terms(self) -> list[GroupEffects]:
+        """In the design's order, which is that of any list of effects."""
+        return [self.model.layout.groups[at] for at in self.order]
+
+    @property
+    def size(self) -> int:
+        """Of b."""
+        return self.prior.size
+
+    @property
+    def numbers(self) -> int:
+        """That a pass over a batch of points works on."""
+        return CHAINS * (len(self.design) + self.design.structure.numbers)
+
+    def sites(self, theta: Tensor) -> Sites:
+        """Each (batch)."""
+        return self.model.layout.hyperparameters.constrain(theta)
+
+    def row_log_probs(self, e: Tensor, sites: Sites) -> Tensor:
+        """Each row's weighted log likelihood, for e (…, batch, row)."""
+        rows, model = self.rows, self.model
+        parameters = model.parameters({name: sites[name][:, None] for name in model.free.names}, rows.trials)
+        log_probs = model.family.distribution(e + self.base, **parameters).log_prob(rows.y)
+        return log_probs if rows.weights is None else log_probs * rows.weights
+
+    def log_hyperprior(self, theta: Tensor, sites: Sites, with_jacobian: bool = True) -> Tensor:
+        hyperparameters = self.model.layout.hyperparameters
+        summands = hyperparameters.log_priors(sites)
+        if with_jacobian:
+            summands += hyperparameters.log_jacobians(theta, sites)
+        return total(summands) if summands else theta.new_zeros(len(theta))
+
+    def log_joint(self, b: Tensor, theta: Tensor, effects: Sequence[Tensor], with_jacobian: bool = True) -> Tensor:
+        """Of the model's sites, at a batch of points."""
+        sites = self.sites(theta)
+        e = self.design.times(given_vector(self.model, b, sites)[:, :-1], effects)
+        summands = [self.row_log_probs(e, sites).sum(1), self.log_hyperprior(theta, sites, with_jacobian)]
+        as_columns = {name: site[:, None] for name, site in sites.items()}
+        summands += [prior.log_prob(prior.values(b), as_columns) for prior in self.prior.proper]
+        summands += [standard_log_prob(standardised(*pair, sites)) for pair in zip(self.terms, effects, strict=True)]
+        return total(summands) + self.model.layout.log_det
+
+
+def standard_log_prob(noise: Tensor) -> Tensor:
+    """Of independent standard Normals, for each member of the batch."""
+    return noise.flatten(1).square().sum(1) / -2 - noise[0].numel() * LOG_ROOT_2PI
+
+
+def _indexed(term: GroupEffects, X: Tensor) -> Indexed:
+    grouping = term.grouping
+    columns = (grouping.design(X) - term.centre).T.contiguous()
+    return Indexed(grouping.name, grouping.codes(X), len(grouping.levels), columns, grouping.has_intercept)

@@ -1,0 +1,156 @@
+"""The default run for a model with group effects: climb to the peak, set the guide, and draw.
+
+The checked posterior is exact where the rows and a factorisation can be afforded for every draw, and is otherwise
+emulated.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from pyro_regression.alerts import ConvergenceWarning, warn
+from pyro_regression.guides import Delta, Guide
+from pyro_regression.guides.effects import as_sites, standardised
+from pyro_regression.inference.collapsed.emulation import emulate
+from pyro_regression.inference.collapsed.guided import CHEAP, elbo, load_guide, with_effects
+from pyro_regression.inference.collapsed.mode import find_mode
+from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, FOR_A_POINT, FOR_A_START, Peak, find_peak, find_shape
+from pyro_regression.inference.collapsed.problem import Problem
+from pyro_regression.inference.collapsed.target import Collapsed
+from pyro_regression.inference.collapsed.working import RESIDUAL_FLOOR
+from pyro_regression.inference.identifiability import PERFECT_FIT
+from pyro_regression.inference.mcmc.correction import CHAINS, CHAINS_IF_TINY, FEWEST_DRAWS, Effort, Target, sample
+from pyro_regression.inference.mcmc.importance import resample
+from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
+from pyro_regression.inference.outcome import (
+    Diagnostics,
+    Outcome,
+    all_in_chains,
+    corrected,
+    guide_draws,
+    warn_unconverged,
+)
+from pyro_regression.inference.settings import Settings
+from pyro_regression.inference.vi.ascent import Budget
+from pyro_regression.inference.vi.check import Reported, narrowing
+from pyro_regression.model import Sites
+from pyro_regression.tensors import in_pieces
+
+# In entry-wise operations. A row's log likelihood costs about this many, and a sweep over it this many times more.
+ROW_COST, SWEEP_COST = 5, 40
+EXACT_COST = 1.5e5  # for each point, up to which a family other than the Gaussian is drawn exactly
+LAST_RESORT = 3e6  # and up to which any is, if the emulator's error is over:
+ACCEPTABLE = 0.05
+FEW_NUMBERS = 1500  # in a pass for one chain, up to which more chains cost little more
+MODE_TOLERANCE = 1e-10
+PERFECT = 100  # times the floor under the residuals
+
+
+def run_collapsed(
+    guide: Guide, problem: Problem, theta: Tensor, settings: Settings, generator: torch.Generator, bar: tqdm
+) -> Outcome:
+    """From a guess of θ."""
+    budget = Budget(settings.num_steps or Budget().steps, bar.update)
+    if isinstance(guide, Delta):
+        return _point(guide, problem, theta, budget)
+    is_gaussian = problem.model.family.least_squares
+    cost = problem.design.structure.cost + (0 if is_gaussian else ROW_COST * len(problem.design))
+    is_exact = settings.correct and cost <= (CHEAP if is_gaussian else EXACT_COST)
+
+    shaped = find_shape(problem, theta, FOR_A_START if is_exact else FOR_A_GUIDE, budget)
+    peak, estimate = shaped.peak, shaped.estimate().as_kind(type(guide))
+    assert estimate.factor is not None
+    _warn_of_a_perfect_fit(peak)
+    load_guide(guide, peak.marginal, estimate)
+    grams = guide.grams(problem.model)
+    losses = [*peak.losses, -elbo(problem, grams, estimate.loc, estimate.factor, generator)]
+    report = Diagnostics(guide.name, "guide", peak.converged, len(peak.losses), str(theta.device))
+
+    if not settings.correct:
+        warn_unconverged(report)
+        variances = Reported.of(problem.model).variances(estimate.factor)
+        report = replace(report, narrowing=narrowing(problem.prior, variances, estimate.hessian))
+        draws, means = guide_draws(problem.model.layout, estimate.loc, estimate.factor, settings.draws, generator)
+        return Outcome(*with_effects(problem.model, grams, draws, means, generator), losses, report)
+
+    bar.set_description_str("Draws", refresh=False)
+    if not is_exact:
+        found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, settings.draws, generator, bar.update)
+        is_good = found is not None and peak.converged and found.error <= ACCEPTABLE
+        if found is not None and (is_good or cost > LAST_RESORT):
+            report = replace(report, method="marginal" if is_gaussian else "ep", guide_error=found.error)
+            warn_unconverged(report)
+            if found.error > ACCEPTABLE:
+                warn(
+                    f"The sds and correlations of the groups depend on each other in ways that a model this large "
+                    f"cannot follow, so the posterior may be off by {found.error:.0%} of an sd. Drop a correlation "
+                    "with ||, or a term with few levels.",
+                    ConvergenceWarning,
+                )
+            return Outcome(all_in_chains(found.draws), found.means, losses, replace(report, converged=is_good))
+    return _exact(peak, settings.draws, Outcome({}, {}, losses, report), generator, bar)
+
+
+def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Outcome:
+    """θ from its marginal posterior, and the mode given that."""
+    peak = find_peak(problem, theta, FOR_A_POINT, budget, with_jacobian=False)
+    _warn_of_a_perfect_fit(peak)
+    theta = peak.marginal.theta
+    mode = find_mode(problem, theta, MODE_TOLERANCE)
+    (b,), effects = mode.point
+    loc, sites = torch.cat([b, theta]), problem.sites(theta)
+    parts = zip(problem.order, problem.terms, effects, strict=True)
+    standard = {at: standardised(term, own, sites)[0].T for at, term, own in parts}
+    guide.load(loc, None)
+    guide.load_effects([standard[at] for at in sorted(standard)])
+
+    estimates = problem.model.layout.sites(loc) | {name: x[0] for name, x in as_sites(problem.terms, effects).items()}
+    report = Diagnostics(guide.name, "point", peak.converged and mode.converged, len(peak.losses), str(loc.device))
+    warn_unconverged(report)
+    return Outcome(
+        {name: x[None, None] for name, x in estimates.items()}, estimates, [*peak.losses, -mode.value], report
+    )
+
+
+def _exact(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm) -> Outcome:
+    """By importance resampling where that works, and otherwise by HMC."""
+    marginal = peak.marginal
+
+    def marginal_log_prob(theta: Tensor) -> Tensor:
+        return torch.cat([marginal.log_prob(piece) for piece in theta.split(marginal.batch_size)])
+
+    density = Collapsed(
+        marginal.working, SignedRootMap.of(Slices.of(marginal_log_prob, marginal.theta, peak.value, peak.inverse))
+    )
+
+    def log_prob(x: Tensor) -> Tensor:
+        bar.update()
+        return torch.cat([density.log_prob(piece) for piece in x.split(density.batch_size)])
+
+    def sites(x: Tensor) -> Sites:
+        return in_pieces(
+            lambda piece: density.sites(piece, generator), x, marginal.working.problem.design.structure.numbers
+        )
+
+    size = sum(density.sizes)
+    if (found := resample(log_prob, size, len(marginal.theta), max(count, FEWEST_DRAWS), generator)) is not None:
+        draws = sites(found.x)
+        means = {name: values.mean(0) for name, values in draws.items()}
+        report = replace(so_far.diagnostics, method="resampling", converged=True, ess=found.ess)
+        return Outcome(all_in_chains({name: x[:count] for name, x in draws.items()}), means, so_far.losses, report)
+
+    bar.set_description_str("HMC", refresh=False)
+    chains = CHAINS_IF_TINY if density.numbers <= FEW_NUMBERS else CHAINS
+    target = Target(density.log_prob, size, sites, chains, num_steps=2, is_partial=size < sum(density.whole_sizes))
+    return corrected(sample(target, Effort(count), generator, bar.update), count, so_far.losses, so_far.diagnostics)
+
+
+def _warn_of_a_perfect_fit(peak: Peak) -> None:
+    working = peak.marginal.working
+    problem, y_square = working.problem, working.gram.matrix.tail[-1, -1]
+    if problem.model.family.least_squares and len(problem.model.free):
+        variance = 1 / problem.model.information(problem.sites(peak.marginal.theta))
+        if problem.count * variance <= PERFECT * RESIDUAL_FLOOR * y_square:
+            warn(PERFECT_FIT.format("sigma is at rounding level") + " Or does it vary only between the groups?")

@@ -1,0 +1,81 @@
+"""The exact posterior, in coordinates x where it is close to a standard Normal.
+
+x holds the noise that gives θ, and then the noise z that gives b and the effects under the working model at that θ. So
+
+    log p(x) = log Z(θ) + log p(θ) + log |∂θ / ∂x| − ½ |z|² + Σᵢ δᵢ,
+
+with δᵢ the errors of the working model's quadratics. Whatever no δᵢ depends on is left out of x, and drawn afterwards:
+for Gaussian rows the effects, and under Normal priors b too.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pyro_regression.guides.effects import as_sites
+from pyro_regression.inference.collapsed.working import WorkingModel
+from pyro_regression.inference.mcmc.signed_root import SignedRootMap
+from pyro_regression.model import Sites
+from pyro_regression.randomness import randn
+from pyro_regression.tensors import PIECE_NUMBERS
+
+
+@dataclass(frozen=True, eq=False)
+class Collapsed:
+    working: WorkingModel
+    theta_map: SignedRootMap
+
+    @cached_property
+    def whole_sizes(self) -> list[int]:
+        """Of θ, b and the effects."""
+        problem = self.working.problem
+        return [len(self.theta_map.origin), problem.size, problem.design.structure.size]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """Of those that x holds."""
+        problem = self.working.problem
+        if not problem.model.family.least_squares:
+            return self.whole_sizes
+        return self.whole_sizes[: 1 if all(each.is_normal for each in problem.standard_priors) else 2]
+
+    @property
+    def numbers(self) -> int:
+        """That `log_prob` works on, for one point."""
+        problem = self.working.problem
+        return problem.design.structure.numbers + (0 if problem.model.family.least_squares else len(problem.design))
+
+    @property
+    def batch_size(self) -> int:
+        return max(PIECE_NUMBERS // self.numbers, 1)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        working, problem = self.working, self.working.problem
+        theta_noise, *noises = x.split(self.sizes, dim=1)
+        theta, log_jacobian = self.theta_map(theta_noise)
+        conditional = working.given(theta)
+        value = conditional.log_normaliser + problem.log_hyperprior(theta, conditional.sites) + log_jacobian
+        if not noises:
+            return value
+
+        value = value.sub(x[:, self.sizes[0] :].square().sum(1), alpha=0.5)
+        given = conditional.given(conditional.b(noises[0]))
+        for at, prior in enumerate(problem.standard_priors):
+            if not prior.is_normal:
+                value = value + working.prior_errors(at, prior.values(given, conditional.sites)).sum(1)
+        if len(noises) == 1:
+            return value
+        e = problem.design.times(given[:, :-1], conditional.of_effects.effects(noises[1], given))
+        return value + working.row_errors(e, conditional.sites).sum(1)
+
+    def sites(self, x: Tensor, generator: torch.Generator) -> Sites:
+        problem = self.working.problem
+        left_out = randn(len(x), sum(self.whole_sizes) - x.shape[1], generator=generator)
+        theta_noise, b_noise, effects_noise = torch.cat([x, left_out], dim=1).split(self.whole_sizes, dim=1)
+        theta, _ = self.theta_map(theta_noise)
+        conditional = self.working.given(theta)
+        b = conditional.b(b_noise)
+        effects = conditional.of_effects.effects(effects_noise, conditional.given(b))
+        return problem.model.layout.sites(torch.cat([b, theta], dim=1)) | as_sites(problem.terms, effects)

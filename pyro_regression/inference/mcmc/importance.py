@@ -1,0 +1,86 @@
+"""Independent draws by importance resampling (Rubin 1987), for a density that is close to a standard Normal.
+
+All the proposals are weighed at once and need no gradient, so where it works it takes a few passes for HMC's hundreds.
+The first entries of x, which give θ, are drawn from a Student-t that is fitted to a pilot. Its tails are heavier than
+the posterior's, which bounds their part of the weights.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyro_regression.linalg.dense import eye
+from pyro_regression.randomness import randn
+
+TAIL_DF = 8
+PILOT = 500  # proposals
+LEAST_EFFICIENCY = 0.2  # the effective sample size for each proposal, below which HMC is faster
+PILOT_EFFICIENCY = 0.15  # the same before the proposal is fitted
+PRIOR_DRAWS = 50  # that the standard Normal counts for, beside the pilot
+EFFECTIVE_SHARE = 0.75  # of the draws: the effective sample size to reach
+
+
+class Resampled(NamedTuple):
+    x: Tensor  # the copies of one proposal are neighbours, as in a chain that has waited
+    ess: float
+    proposals: int
+
+
+class _Proposal(NamedTuple):
+    mean: Tensor
+    factor: Tensor
+
+    def weighed(
+        self, log_prob: Callable[[Tensor], Tensor], count: int, size: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Draws of x, and their log weights up to a constant."""
+        leading = len(self.mean)
+        own, others, for_widths = randn(count, size + TAIL_DF, generator=generator).tensor_split([leading, size], dim=1)
+        own = own * for_widths.square().mean(1, keepdim=True).rsqrt()
+        x = torch.cat([torch.addmm(self.mean, own, self.factor.T), others], dim=1)
+        log_proposal = -(TAIL_DF + leading) / 2 * (own.square().sum(1) / TAIL_DF).log1p() - others.square().sum(1) / 2
+        return x, (log_prob(x) - log_proposal).nan_to_num(-torch.inf, -torch.inf, -torch.inf)
+
+
+@torch.no_grad()
+def resample(
+    log_prob: Callable[[Tensor], Tensor], size: int, leading: int, draws: int, generator: torch.Generator
+) -> Resampled | None:
+    """None, if the weights are too uneven. `leading` is how many of the `size` entries of x give θ."""
+    zeros = torch.zeros(leading, dtype=torch.float64, device=generator.device)
+    x, log_weights = _Proposal(zeros, eye(leading, zeros)).weighed(log_prob, PILOT, size, generator)
+    efficiency = effective_size(log_weights) / PILOT
+    if not efficiency > PILOT_EFFICIENCY:
+        return None
+    proposal = _fitted(x[:, :leading], log_weights)
+
+    wanted = EFFECTIVE_SHARE * draws
+    x, log_weights, ess = x[:0], log_weights[:0], 0.0
+    while ess < wanted:
+        count = max(min(int((wanted - ess) / efficiency), 2 * draws), PILOT)
+        new_x, new_log_weights = proposal.weighed(log_prob, count, size, generator)
+        x, log_weights = torch.cat([x, new_x]), torch.cat([log_weights, new_log_weights])
+        ess = effective_size(log_weights)
+        efficiency = ess / len(x)
+        if not efficiency > LEAST_EFFICIENCY:
+            return None
+
+    start = torch.rand((), generator=generator, dtype=x.dtype, device=x.device)
+    places = (start + torch.arange(draws, device=x.device)) / draws  # evenly spaced: systematic resampling
+    chosen = torch.searchsorted(log_weights.softmax(0).cumsum(0), places).clamp(max=len(x) - 1)
+    return Resampled(x[chosen], draws**2 / float(chosen.bincount().square().sum()), PILOT + len(x))
+
+
+def effective_size(log_weights: Tensor) -> float:
+    return float(log_weights.softmax(0).square().sum().reciprocal())
+
+
+def _fitted(x: Tensor, log_weights: Tensor) -> _Proposal:
+    ess = effective_size(log_weights)
+    trust = ess / (ess + PRIOR_DRAWS)
+    weights = log_weights.softmax(0)
+    mean = weights @ x
+    covariance = eye(len(mean), x).lerp((x - mean).T * weights @ (x - mean), trust)
+    return _Proposal(trust * mean, torch.linalg.cholesky(covariance))

@@ -1,0 +1,105 @@
+"""A map from standard noise to θ, from slices of its marginal posterior along each axis.
+
+Let r be the signed root of twice the fall from the peak along one axis (Kharroubi and Sweeting 2010). It is linear for
+a Normal, and flattens in a long tail such as that of a log sd. With R the peak's Hessian at a unit diagonal,
+
+    log p(θ) ≈ log p(θ*) − ½ rᵀ R r,      r = (r₁(θ₁), r₂(θ₂), …),
+
+which is exact on the axes and to second order between them. So r is drawn from Normal(0, R⁻¹), and each entry is taken
+back to θ by a curve whose slope is piecewise linear.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+RINGS = (1.1, 2.3, 3.6)  # the r to aim for at each side of the peak, in r's own sds
+MOST_GROWTH, LONGEST_STEP = 3.0, 4.0  # from one ring to the next: in proportion, and in θ
+LEAST_RISE, MOST_RISE = 0.1, 20.0  # in r from one ring to the next, which keeps the map one to one
+
+
+class Slices(NamedTuple):
+    peak: Tensor  # θ*
+    correlation: Tensor  # R
+    offsets: Tensor  # (axis, point): from θ*, in rising order
+    roots: Tensor  # r there
+
+    @classmethod
+    def of(cls, log_prob: Callable[[Tensor], Tensor], peak: Tensor, value: float, inverse_hessian: Tensor) -> Self:
+        """`value` is `log_prob` at the peak. Each ring is one call, and is aimed by the last."""
+        hessian = torch.linalg.inv(inverse_hessian)
+        sds = hessian.diagonal().rsqrt()
+        reach = inverse_hessian.diagonal().sqrt() / sds
+        sides = peak.new_tensor([-1.0, 1.0])[:, None]
+        offsets, roots = [peak.new_zeros(2, len(peak))], [peak.new_zeros(2, len(peak))]
+        slope = sds.expand(2, -1)
+        for ring in RINGS:
+            step = (slope * (ring * reach - roots[-1]).clamp(min=reach / 2)).clamp(max=LONGEST_STEP)
+            if len(offsets) > 1:
+                step = step.minimum(MOST_GROWTH * offsets[-1])
+            offsets.append(offsets[-1] + step)
+            falls = value - log_prob(peak + (sides * offsets[-1]).diag_embed().flatten(0, 1)).view_as(step)
+            rise = ((2 * falls).clamp(min=0).sqrt() - roots[-1]).nan_to_num(MOST_RISE).clamp(LEAST_RISE, MOST_RISE)
+            roots.append(roots[-1] + rise)
+            slope = step / rise
+        return cls(peak, hessian * sds * sds[:, None], _both_sides(offsets), _both_sides(roots))
+
+    def emulator(self) -> Callable[[Tensor], Tensor]:
+        """The approximation above, less log p(θ*), for a batch of θ. Beyond the slices r goes on as a line."""
+        from scipy.interpolate import CubicSpline  # slow to import, so only where it is used
+
+        points = zip(self.offsets.cpu().numpy(), self.roots.cpu().numpy(), strict=True)
+        curves = [CubicSpline(offsets, roots, bc_type="natural") for offsets, roots in points]
+
+        def root(curve: CubicSpline, offset: np.ndarray) -> np.ndarray:
+            inside = offset.clip(curve.x[0], curve.x[-1])
+            end_slopes = (curve(curve.x[[1, -1]]) - curve(curve.x[[0, -2]])) / np.diff(curve.x)[[0, -1]]
+            return curve(inside) + np.where(offset < 0, *end_slopes) * (offset - inside)
+
+        def log_prob(theta: Tensor) -> Tensor:
+            offsets = (theta - self.peak).cpu().numpy().T
+            r = theta.new_tensor(np.array(list(map(root, curves, offsets))).reshape(offsets.shape).T)
+            return torch.linalg.vecdot(r @ self.correlation, r) / -2
+
+        return log_prob
+
+
+def _both_sides(rings: list[Tensor]) -> Tensor:
+    """(axis, point), from the sizes (side, axis) at the peak and in each ring."""
+    below, above = torch.stack(rings, dim=-1)
+    return torch.cat([-below[:, 1:].flip(1), above], dim=1)
+
+
+@dataclass(frozen=True)
+class SignedRootMap:
+    """θ = origin + slope · r + ½ Σⱼ bendⱼ · max(r − knotⱼ, 0)²,  for r = noise · factor."""
+
+    factor: Tensor
+    origin: Tensor
+    slope: Tensor
+    knots: Tensor  # (axis, knot)
+    bends: Tensor
+
+    @classmethod
+    def of(cls, slices: Slices) -> Self:
+        """Half way between two points of a slice, it has the slope of the line through them."""
+        knots = (slices.roots[:, 1:] + slices.roots[:, :-1]) / 2
+        slopes = slices.offsets.diff() / slices.roots.diff()
+        bends = pad(slopes.diff() / knots.diff(), (1, 1)).diff()
+        at_zero = (bends * (-knots).relu().square()).sum(1) / 2
+        values, vectors = torch.linalg.eigh(slices.correlation)
+        factor = vectors * values.rsqrt() @ vectors.T  # symmetric, so that each entry of the noise keeps to its axis
+        return cls(factor, slices.peak - at_zero, slopes[:, 0], knots, bends)
+
+    def __call__(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """θ, and the log Jacobian up to a constant."""
+        r = noise @ self.factor
+        past = (r[..., None] - self.knots).relu()
+        bent = self.bends * past
+        theta = self.origin.addcmul(self.slope, r).add((bent * past).sum(-1), alpha=0.5)
+        return theta, (self.slope + bent.sum(-1)).log().sum(-1)

@@ -1,0 +1,128 @@
+"""From the `group_prior` argument to a term for each grouping factor, with the defaults filled in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from pyro_regression.alerts import listing
+from pyro_regression.data import Block, Source
+from pyro_regression.data.moments import ROUNDING
+from pyro_regression.data.structure import Grouping
+from pyro_regression.model.coef_prior import default_scale_prior
+from pyro_regression.model.describe import describe
+from pyro_regression.model.hyperparameters import Hyperparameter
+from pyro_regression.model.layout import Layout
+from pyro_regression.model.regression import Model
+from pyro_regression.model.specification import GroupPrior
+from pyro_regression.model.terms.group_effects import GroupEffects, label, pairs, runs
+from pyro_regression.priors import Flat, Group, PartialCorrelation
+from pyro_regression.tensors import moved
+
+FIRST_SD = 0.5  # where training starts, in effects as large as the response's own sd
+
+
+def with_group_effects(model: Model, spec: GroupPrior, rows: Source, y_sd: Tensor) -> Model:
+    """`model`, which has the other terms, and a term for each grouping factor of `rows`."""
+    groupings = rows.table.groupings
+    priors = _by_factor(spec, [grouping.name for grouping in groupings])
+    if not groupings:
+        return model
+    block = rows.counted().whole(y_sd.device)
+    terms = [_term(grouping, priors[grouping.name], block, y_sd) for grouping in groupings]
+    words = {name: text for term in terms for name, text in _in_words(term, priors[term.grouping.name]).items()}
+    layout = Layout.of((*model.layout.terms, *moved(terms, model.device, model.dtype)), model.free)
+    return replace(model, layout=layout, description=model.description | words)
+
+
+def _by_factor(spec: GroupPrior, names: list[str]) -> dict[str, Group]:
+    if spec is not None and not names:
+        raise ValueError("group_prior was given for a model without group effects, which are written as in (1 | g).")
+    given: Mapping[Any, Any] = (
+        spec if isinstance(spec, Mapping) else dict.fromkeys(names, Group() if spec is None else spec)
+    )
+    if unknown := [name for name in given if name not in names]:
+        raise ValueError(f"group_prior names {listing(unknown)}, but the grouping factors are {listing(names)}.")
+    for prior in given.values():
+        if not isinstance(prior, Group):
+            raise TypeError(f"group_prior must be pr.Group(sd=…), or a dict of those by factor, not {prior!r}.")
+    return {name: given.get(name, Group()) for name in names}
+
+
+def _term(grouping: Grouping, prior: Group, block: Block, y_sd: Tensor) -> GroupEffects:
+    written = _per_column(prior.sd, grouping)
+    means, spreads = _means_and_spreads(grouping, block)
+    # A default must not depend on where a slope has its zero, so it applies to the intercept at the slopes' means.
+    first_run = runs(grouping)[0]
+    is_centred = grouping.has_intercept and len(first_run) > 1 and all(written[at] is None for at in first_run)
+    centre = torch.zeros_like(means)
+    if is_centred:
+        centre[1 : len(first_run)] = means[1 : len(first_run)]
+
+    sds = [
+        _sd("centred_sd" if is_centred and at == 0 else "sd", label(grouping, at), given, y_sd / spreads[at])
+        for at, given in enumerate(written)
+    ]
+    partial_correlations = []
+    for first, second in pairs(grouping):
+        run = next(run for run in runs(grouping) if first in run)
+        concentration = y_sd.new_tensor(prior.lkj + (run.stop - first - 2) / 2)
+        variable = "partial_corr" if first > run.start else "centred_corr" if is_centred and first == 0 else "corr"
+        name = label(grouping, first, second)
+        partial_correlations.append(Hyperparameter.of(variable, PartialCorrelation(concentration), 0 * y_sd, name))
+    return GroupEffects(grouping=grouping, centre=centre, sds=tuple(sds), partial_correlations=(*partial_correlations,))
+
+
+def _per_column(sd: Any, grouping: Grouping) -> Sequence[Any]:
+    if not isinstance(sd, list | tuple):
+        return [sd] * len(grouping.columns)
+    if len(sd) != len(grouping.columns):
+        raise ValueError(
+            f"Group's sd has {len(sd)} entries, but {grouping.name!r} has the columns {listing(grouping.columns)}."
+        )
+    return sd
+
+
+def _means_and_spreads(grouping: Grouping, block: Block) -> tuple[Tensor, Tensor]:
+    """A spread is the gap between a column's two values, or else its sd: about zero, if there is no intercept."""
+    design = grouping.design(block.X)
+    shares = torch.ones_like(design[:, 0]) if block.weights is None else block.weights
+    shares = shares / shares.sum()
+    means = shares @ design
+    spreads = (shares @ (design - means if grouping.has_intercept else design).square()).sqrt()
+    low, high = design.aminmax(dim=0)
+    has_two_values = ((design == low) | (design == high)).all(0) & (low < high)
+    if not grouping.has_intercept:
+        has_two_values &= low == 0
+    spreads = torch.where(has_two_values, high - low, spreads)
+    return means, torch.where(spreads > ROUNDING * means.abs(), spreads, means.abs().where(means != 0, 1))
+
+
+def _sd(variable: str, name: str, given: Any, unit: Tensor) -> Hyperparameter | Tensor:
+    """`unit` is the sd at which the column's effects are as large as the response's own sd."""
+    if not isinstance(given, Distribution | Flat | None):
+        return unit.new_tensor(float(given))
+    prior = default_scale_prior(unit)
+    if given is not None:
+        prior = prior.mask(False) if isinstance(given, Flat) else moved(given, unit.device)
+    return Hyperparameter.of(variable, prior, FIRST_SD * unit, name)
+
+
+def _in_words(term: GroupEffects, prior: Group) -> dict[str, str]:
+    words = {}
+    is_centred = any(each.variable == "centred_sd" for each in term.hyperparameters)
+    where = ", at the slopes' means" if is_centred else ""
+    for at, sd in enumerate(term.sds):
+        if isinstance(sd, Tensor):
+            text = f"fixed at {float(sd):g}"
+        elif sd.is_flat:
+            text = "flat"
+        else:
+            text = describe(sd.prior)
+        words[f"sd[{label(term.grouping, at)}]"] = text if at else text + where
+    if term.partial_correlations:
+        words[f"corr[{term.grouping.name}]"] = f"LKJ({prior.lkj:g}){where}"
+    return words
