@@ -14,6 +14,7 @@ from pyro_regression.guides.effects import EffectsGram, PerLevel, draw_effects, 
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model import Model
+from pyro_regression.model.regression import Plates
 from pyro_regression.tensors import moved, total
 
 WIDEST_START = 0.1  # sd of an untrained guide, which is otherwise that of a mean of the rows
@@ -29,7 +30,7 @@ class Guide(nn.Module):
         self.model = model
         self.state = nn.ParameterDict()
         self.effects = nn.ParameterDict()  # the trainable part of the group effects' conditional
-        self.gram: EffectsGram | None = None  # which natural steps put in its place, for a full-rank guide
+        self.gram: EffectsGram | None = None  # which natural steps put in its place, for a Normal guide
         self.load_effects(self._initial_effects())
         loc = model.layout.origin
         self.load(loc, self._initial_factor(torch.full_like(loc, min(WIDEST_START, model.row_count**-0.5))))
@@ -43,12 +44,12 @@ class Guide(nn.Module):
         factor = self.factor()
         layout = self.model.layout
         sites = layout.sites(self.loc) | self._point_effects() if factor is None else self._sample(factor)
-        values = {}
+        plates, values = Plates(self.model.device), {}
         for parameter in (*layout.parameters, *(term.standard for term in layout.groups)):
             value, event_dim = sites[parameter.name], int(bool(parameter.columns))
             if parameter.plate is not None and value.ndim > 1 + event_dim:
                 value = value.squeeze(-2 - event_dim)  # vectorised particles leave the plate's dimension free
-            values[parameter.name] = self.model.sample_site(parameter, dist.Delta(value, event_dim=event_dim))
+            values[parameter.name] = plates.sample(parameter, dist.Delta(value, event_dim=event_dim))
         return values
 
     @property
@@ -152,7 +153,7 @@ class Guide(nn.Module):
         return sites
 
     def _initial_effects(self) -> Sequence[PerLevel | Tensor]:
-        return [term.centre.new_zeros(term.shape) for term in self.model.layout.groups]
+        return [PerLevel.untrained(self.model, term) for term in self.model.layout.groups]
 
     def _initial_factor(self, sds: Tensor) -> JointFactor:
         return JointFactor.diagonal(sds, self.model.layout.size)

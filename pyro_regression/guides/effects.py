@@ -23,7 +23,6 @@ from pyro_regression.model import Model, Sites
 from pyro_regression.model.terms import GroupEffects
 from pyro_regression.tensors import total
 
-LEAST_SHARE = 1e-6  # of its prior's precision, that a level's rows are taken to have
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,28 +92,19 @@ class PerLevel(NamedTuple):
     """
 
     log_root: Tensor  # (column, level): the log diagonal of a triangular root of the observation's precision
-    loading: Tensor  # (column, given, level), for the last of the given entries
+    loading: Tensor  # (column, given, level)
     triangle: Tensor | None  # (column, column, level): that root's rows over their diagonal, where it has more
 
     @classmethod
-    def untrained(cls, model: Model, term: GroupEffects, is_full_rank: bool) -> Self:
+    def untrained(cls, model: Model, term: GroupEffects) -> Self:
         count, width = term.shape
-        given = model.layout.size + len(model.layout.shifts) + 1 if is_full_rank else 1
-        triangle = term.centre.new_zeros(width, width, count) if is_full_rank and width > 1 else None
+        given = model.layout.size + len(model.layout.shifts) + 1
+        triangle = term.centre.new_zeros(width, width, count) if width > 1 else None
         return cls(term.centre.new_zeros(width, count), term.centre.new_zeros(width, given, count), triangle)
 
-    @classmethod
-    def matching(cls, model: Model, term: GroupEffects, sites: Sites, diagonal: Tensor, mean: Tensor) -> Self:
-        """With this `diagonal` of A, and centred effects of this `mean` at these sites. Both are (column, level)."""
-        unit, information = _units(model, term)
-        diagonal = diagonal.maximum(LEAST_SHARE / (unit.square() * information))
-        root = _inverse(term.factor(sites))
-        observed = mean + root.mT @ root @ mean / (diagonal * model.information(sites))
-        return cls((diagonal * information).log() / 2 + unit.log(), -(observed / unit)[:, None], None)
-
-    def to(self, model: Model) -> Self:
+    def to(self, model: Model) -> "PerLevel":
         """On its device and in its dtype. Gradients still reach the original."""
-        return self._make(None if x is None else x.to(model.device, model.dtype) for x in self)
+        return PerLevel._make(None if x is None else x.to(model.device, model.dtype) for x in self)
 
     def gram(self, model: Model, at: int) -> EffectsGram:
         term = model.layout.groups[at]
@@ -125,8 +115,8 @@ class PerLevel(NamedTuple):
             root = root + self.triangle * torch.ones_like(root[..., 0]).triu(1)[..., None]
         root = root * self.log_root.exp()[:, None] / information**0.5
         precision = torch.einsum("ail,ajl->ijl", root, root)
-        size = model.layout.size + len(model.layout.shifts) + 1
-        strips = -torch.einsum("ijl,jgl->igl", precision, pad(self.loading, (0, 0, size - self.loading.shape[1], 0)))
+        size = self.loading.shape[1]
+        strips = -torch.einsum("ijl,jgl->igl", precision, self.loading)
         structure = Structure((Shape(width, count),), (), (), FullPattern(size, count))
         gram = BlockedGram(
             structure, precision / unit[:, None] / unit, strips / unit[:, None], unit.new_zeros(size, size)

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pyro_regression.alerts import listing
 from pyro_regression.guides.base import Guide
-from pyro_regression.guides.effects import PerLevel
 from pyro_regression.linalg.dense import eye
 from pyro_regression.linalg.factors import DenseFactor, Factor, JointFactor, LowRankFactor, is_low_rank
 from pyro_regression.linalg.hessian import Hessian
@@ -21,9 +20,12 @@ class Delta(Guide):
 
     name = "delta"
 
+    def _initial_effects(self) -> list[Tensor]:
+        return [term.centre.new_zeros(term.shape) for term in self.model.layout.groups]
+
 
 class MeanField(Guide):
-    """Independent Normals in the model's centred coordinates."""
+    """Independent Normals in the model's centred coordinates. Group effects still depend on those, and on each other."""
 
     name = "normal"
 
@@ -34,9 +36,6 @@ class MeanField(Guide):
     def best_factor(hessian: Hessian) -> JointFactor:
         precisions = torch.cat([hessian.linear_diagonal(), hessian.hyper.diagonal().abs()])
         return JointFactor.diagonal(precisions.rsqrt(), len(hessian.diagonal))
-
-    def _initial_effects(self) -> list[PerLevel]:
-        return [PerLevel.untrained(self.model, term, is_full_rank=False) for term in self.model.layout.groups]
 
     def _encode(self, factor: JointFactor) -> dict[str, Tensor]:
         return {"log_sd": factor.variances().log() / 2}
@@ -67,9 +66,6 @@ class MultivariateNormal(Guide):
     @staticmethod
     def best_factor(hessian: Hessian) -> JointFactor:
         return hessian.inverse
-
-    def _initial_effects(self) -> list[PerLevel]:
-        return [PerLevel.untrained(self.model, term, is_full_rank=True) for term in self.model.layout.groups]
 
     def _initial_factor(self, sds: Tensor) -> JointFactor:
         size = self.model.layout.size

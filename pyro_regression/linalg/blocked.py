@@ -146,16 +146,6 @@ class BlockedGram:
         crossed = DenseStep.of(tail, structure.crossed_size)
         return BlockedFactor(structure, rows, crossed, crossed.remainder)
 
-    def diagonals(self) -> list[Tensor]:
-        """(column, level), for each factor."""
-        structure = self.structure
-        found, own = [], self.own.diagonal().T
-        for at, shape in enumerate(structure.nested):
-            own = summed(own, structure.parents[at - 1], shape.levels) if at else own
-            found.append(own[: shape.width])
-            own = own[shape.width :]
-        return found + _by_factor(self.tail.diagonal()[: structure.crossed_size], structure.crossed)
-
 
 @dataclass(frozen=True, eq=False)
 class BlockedFactor:

@@ -26,6 +26,24 @@ if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
 
 
+class Plates:
+    """Those of one call of a model or a guide, in which Pyro lets each be made only once."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.made: dict[str | None, AbstractContextManager[Any]] = {None: nullcontext()}
+
+    def of(self, parameter: Parameter) -> AbstractContextManager[Any]:
+        if parameter.plate not in self.made:
+            self.made[parameter.plate] = pyro.plate(parameter.plate, len(parameter.labels), dim=-1, device=self.device)
+        return self.made[parameter.plate]
+
+    def sample(self, parameter: Parameter, distribution: dist.Distribution) -> Tensor:
+        """`pyro.sample`, under the parameter's plate."""
+        with self.of(parameter):
+            return pyro.sample(parameter.name, distribution)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
     """y ~ family(Σ terms' effects + offset), on tensors in the user's own units."""
@@ -61,9 +79,10 @@ class Model:
             for name, values in {"y": y, "weights": weights, "offset": offset, "trials": trials}.items()
         )
 
-        sites = self.sample_latents(self.sample_site)
+        plates = Plates(self.device)
+        sites = self.sample_latents(plates.sample)
         for term in self.layout.groups:
-            with self.plate(term.effects):
+            with plates.of(term.effects):
                 pyro.deterministic(term.effects.name, sites[term.effects.name], event_dim=1)
         for name, value in self.layout.derived(sites).items():
             pyro.deterministic(name, value, event_dim=0)
@@ -77,16 +96,6 @@ class Model:
         for term in reversed(self.layout.terms):
             sites |= term.sample(sites, sampler)
         return sites
-
-    def sample_site(self, parameter: Parameter, distribution: dist.Distribution) -> Tensor:
-        """`pyro.sample`, under the parameter's plate."""
-        with self.plate(parameter):
-            return pyro.sample(parameter.name, distribution)
-
-    def plate(self, parameter: Parameter) -> AbstractContextManager[Any]:
-        if parameter.plate is None:
-            return nullcontext()
-        return pyro.plate(parameter.plate, len(parameter.labels), dim=-1, device=self.device)
 
     def linear_predictor(self, sites: Sites, X: Any, offset: Tensor | None = None) -> Tensor:
         return linear_predictor(self.layout.terms, sites, X, offset)

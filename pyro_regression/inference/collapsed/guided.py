@@ -1,17 +1,14 @@
-"""A Normal guide with group effects: setting it from the peak, drawing from it, and its ELBO."""
+"""A Normal guide with group effects: its draws, and its ELBO."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from pyro_regression.guides import Guide, MeanField
-from pyro_regression.guides.effects import EffectsGram, PerLevel, as_sites, draw_effects
+from pyro_regression.guides.effects import EffectsGram, as_sites, draw_effects
 from pyro_regression.inference.collapsed.cells import AtNode, Cells
-from pyro_regression.inference.collapsed.marginal import Marginal
 from pyro_regression.inference.collapsed.problem import Problem, standard_log_prob
 from pyro_regression.inference.outcome import all_in_chains
-from pyro_regression.inference.vi.step import Estimate
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.model import Model, Sites
 from pyro_regression.randomness import randn
@@ -19,21 +16,6 @@ from pyro_regression.tensors import PIECE_NUMBERS, in_pieces
 
 CHEAP = 2e4  # entry-wise operations in a factorisation, up to which every draw gets its own
 ELBO_NUMBERS, FEWEST_FOR_ELBO, MOST_FOR_ELBO = 2**19, 2, 1024  # as many draws as fit in the first, within these bounds
-
-
-def load_guide(guide: Guide, marginal: Marginal, estimate: Estimate) -> None:
-    """A mean-field guide keeps the diagonal of the working model's Gram matrix, and the effects' means."""
-    guide.load(estimate.loc, estimate.factor)
-    working, problem = marginal.working, marginal.working.problem
-    if not isinstance(guide, MeanField):
-        guide.load_effects(working.gram)
-        return
-    conditional = working.given(marginal.theta[None])
-    sites = problem.sites(marginal.theta)
-    means = conditional.mean_effects(conditional.mean_b())
-    parts = zip(problem.order, problem.terms, working.gram.matrix.diagonals(), means, strict=True)
-    found = {at: PerLevel.matching(problem.model, term, sites, diagonal, mean[0]) for at, term, diagonal, mean in parts}
-    guide.load_effects([found[at] for at in sorted(found)])
 
 
 @torch.no_grad()

@@ -14,7 +14,7 @@ from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.guides import Delta, Guide
 from pyro_regression.guides.effects import as_sites, standardised
 from pyro_regression.inference.collapsed.emulation import emulate
-from pyro_regression.inference.collapsed.guided import CHEAP, elbo, load_guide, with_effects
+from pyro_regression.inference.collapsed.guided import CHEAP, elbo, with_effects
 from pyro_regression.inference.collapsed.mode import find_mode
 from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, FOR_A_POINT, FOR_A_START, Peak, find_peak, find_shape
 from pyro_regression.inference.collapsed.problem import Problem
@@ -63,7 +63,8 @@ def run_collapsed(
     peak, estimate = shaped.peak, shaped.estimate().as_kind(type(guide))
     assert estimate.factor is not None
     _warn_of_a_perfect_fit(peak)
-    load_guide(guide, peak.marginal, estimate)
+    guide.load(estimate.loc, estimate.factor)
+    guide.load_effects(peak.marginal.working.gram)
     grams = guide.grams(problem.model)
     losses = [*peak.losses, -elbo(problem, grams, estimate.loc, estimate.factor, generator)]
     report = Diagnostics(guide.name, "guide", peak.converged, len(peak.losses), str(theta.device))

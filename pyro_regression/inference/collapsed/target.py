@@ -78,4 +78,5 @@ class Collapsed:
         conditional = self.working.given(theta)
         b = conditional.b(b_noise)
         effects = conditional.of_effects.effects(effects_noise, conditional.given(b))
-        return problem.model.layout.sites(torch.cat([b, theta], dim=1)) | as_sites(problem.terms, effects)
+        sites = problem.model.layout.sites(torch.cat([b, theta], dim=1))
+        return sites | problem.model.layout.derived(sites) | as_sites(problem.terms, effects)

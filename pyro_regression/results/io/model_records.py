@@ -32,7 +32,7 @@ from pyro_regression.results.io.migrations import Record
 from pyro_regression.tensors import moved
 
 _PRIORS: dict[str, type[Prior]] = {"Normal": Normal, "Laplace": Laplace, "Flat": Flat}
-_DISTRIBUTIONS = {
+_DISTRIBUTIONS: dict[str, Any] = {
     name: getattr(dist, name)
     for name in (
         *("Beta", "Cauchy", "Chi2", "Exponential", "Gamma", "Gumbel", "HalfCauchy", "HalfNormal", "InverseGamma"),

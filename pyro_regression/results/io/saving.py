@@ -42,13 +42,13 @@ def _unexported_draws(fit: Result) -> dict[str, np.ndarray]:
 def _guide_shows_rows(fit: Result) -> bool:
     """With fewer distinct rows than coefficients, a full-rank guide differs from the prior exactly in their span.
 
-    With group effects it holds the sums over each level's rows.
+    With group effects, a Normal guide holds the sums over each level's rows.
     """
     size = fit.model.layout.size
+    if fit.model.layout.groups:
+        return not fit.is_point
     if not isinstance(fit.guide, MultivariateNormal):
         return False
-    if fit.model.layout.groups:
-        return True
     if fit.model.row_count < size or fit.rows is None:
         return fit.model.row_count < size
     projection = torch.from_numpy(np.random.default_rng(0).random(len(fit.model.features)))
