@@ -24,7 +24,6 @@ from pyro_regression.model.terms import GroupEffects
 from pyro_regression.tensors import total
 
 
-
 @dataclass(frozen=True, eq=False)
 class EffectsGram:
     """A, for some of a model's grouping factors."""

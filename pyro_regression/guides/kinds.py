@@ -25,7 +25,7 @@ class Delta(Guide):
 
 
 class MeanField(Guide):
-    """Independent Normals in the model's centred coordinates. Group effects still depend on those, and on each other."""
+    """Independent Normals in the model's centred coordinates. Group effects still depend on them and on each other."""
 
     name = "normal"
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from pyro_regression.guides.effects import as_sites
 from pyro_regression.inference.collapsed.cells import AtNode, Cells
 from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, Peak
+from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.mcmc.chains import Tick
 from pyro_regression.inference.mcmc.importance import resample
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
@@ -51,6 +52,7 @@ def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tic
         return None
     theta, _ = theta_map(found.x[::OVERSAMPLING])
     cells = Cells.of(theta, cost, problem.design.structure.size)
+    skew = Skew.of(peak.marginal)
     values = []
 
     def at_node(node: Tensor, members: Tensor, kept: int) -> AtNode:
@@ -60,6 +62,7 @@ def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tic
         values.append(marginal.log_prob_of(conditional, node[None]))
         b, mean_b = conditional.b(randn(len(members), problem.size, generator=generator)), conditional.mean_b()
         noise = randn(kept, problem.design.structure.size, generator=generator)
+        noise = noise if skew is None else skew(noise)[0]
         effects = as_sites(problem.terms, conditional.of_effects.effects(noise, conditional.given(b[:kept])))
         means = layout.sites(torch.cat([mean_b, node[None]], dim=1))
         means |= as_sites(problem.terms, conditional.mean_effects(mean_b))

@@ -5,16 +5,19 @@ density of values t, which are linear in b and have a variance of about 1 whatev
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from pyro_regression.data import Block, Source
-from pyro_regression.data.indexed import Indexed, IndexedDesign
+from pyro_regression.data.indexed import Indexed, IndexedDesign, arranged
 from pyro_regression.guides.effects import given_vector, standardised
 from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.mcmc.correction import CHAINS
@@ -24,6 +27,7 @@ from pyro_regression.model.terms import AnyDistribution, GroupEffects, LinearPri
 from pyro_regression.priors import Normal
 from pyro_regression.tensors import total
 
+ALL = slice(None)
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 
@@ -66,15 +70,19 @@ class Problem:
     standard_priors: tuple[StandardPrior, ...]  # the proper ones
     design: IndexedDesign
     order: tuple[int, ...]  # of the design's factors among the model's
-    rows: Block  # without X and the offset
+    rows: Block  # without X and the offset. Unless they are Gaussian, they are in the order of the finest factor
     base: Tensor  # (row): the offset, and the linear predictor where b is zero
     count: float  # the sum of the weights
 
     @classmethod
     def of(cls, model: Model, rows: Source) -> Self:
         layout, block = model.layout, rows.whole(model.device)
-        assert block.y is not None
         factors = [_indexed(term, block.X) for term in layout.groups]
+        if not model.family.least_squares:
+            (finest, *_), _, _ = arranged(factors)
+            block = block.rows(finest.codes.argsort(stable=True))
+            factors = [_indexed(term, block.X) for term in layout.groups]
+        assert block.y is not None
         centre = model.coefficients.centre
         of_b = layout.design(with_ones(block.X[:, : len(centre)], centre), centre)
         design = IndexedDesign.of(factors, pad(of_b.T, (0, 0, 0, len(layout.shifts)), value=1.0).contiguous())
@@ -111,11 +119,22 @@ class Problem:
         """Each (batch)."""
         return self.model.layout.hyperparameters.constrain(theta)
 
-    def row_log_probs(self, e: Tensor, sites: Sites) -> Tensor:
+    def whole_levels(self, length: int) -> Iterator[tuple[slice, range]]:
+        """The rows in pieces of about this `length`, each with its levels of the finest factor."""
+        starts = self._level_starts
+        cuts = np.unique([*starts.searchsorted(np.arange(0, starts[-1], length)), len(starts) - 1]).tolist()
+        return ((slice(starts[first], starts[last]), range(first, last)) for first, last in pairwise(cuts))
+
+    @cached_property
+    def _level_starts(self) -> np.ndarray:
+        finest = self.design.factors[0]
+        return pad(finest.codes.bincount(minlength=finest.levels).cumsum(0), (1, 0)).cpu().numpy()
+
+    def row_log_probs(self, e: Tensor, sites: Sites, chosen: slice = ALL) -> Tensor:
         """Each row's weighted log likelihood, for e (…, batch, row)."""
-        rows, model = self.rows, self.model
+        rows, model = self.rows.rows(chosen), self.model
         parameters = model.parameters({name: sites[name][:, None] for name in model.free.names}, rows.trials)
-        log_probs = model.family.distribution(e + self.base, **parameters).log_prob(rows.y)
+        log_probs = model.family.distribution(e + self.base[chosen], **parameters).log_prob(rows.y)
         return log_probs if rows.weights is None else log_probs * rows.weights
 
     def log_hyperprior(self, theta: Tensor, sites: Sites, with_jacobian: bool = True) -> Tensor:

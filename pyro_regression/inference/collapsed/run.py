@@ -14,36 +14,23 @@ from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.guides import Delta, Guide
 from pyro_regression.guides.effects import as_sites, standardised
 from pyro_regression.inference.collapsed.emulation import emulate
+from pyro_regression.inference.collapsed.exact import draw_exactly
 from pyro_regression.inference.collapsed.guided import CHEAP, elbo, with_effects
 from pyro_regression.inference.collapsed.mode import find_mode
 from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, FOR_A_POINT, FOR_A_START, Peak, find_peak, find_shape
 from pyro_regression.inference.collapsed.problem import Problem
-from pyro_regression.inference.collapsed.target import Collapsed
 from pyro_regression.inference.collapsed.working import RESIDUAL_FLOOR
 from pyro_regression.inference.identifiability import PERFECT_FIT
-from pyro_regression.inference.mcmc.correction import CHAINS, CHAINS_IF_TINY, FEWEST_DRAWS, Effort, Target, sample
-from pyro_regression.inference.mcmc.importance import resample
-from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
-from pyro_regression.inference.outcome import (
-    Diagnostics,
-    Outcome,
-    all_in_chains,
-    corrected,
-    guide_draws,
-    warn_unconverged,
-)
+from pyro_regression.inference.outcome import Diagnostics, Outcome, all_in_chains, guide_draws, warn_unconverged
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Budget
 from pyro_regression.inference.vi.check import Reported, narrowing
-from pyro_regression.model import Sites
-from pyro_regression.tensors import in_pieces
 
 # In entry-wise operations. A row's log likelihood costs about this many, and a sweep over it this many times more.
 ROW_COST, SWEEP_COST = 5, 40
 EXACT_COST = 1.5e5  # for each point, up to which a family other than the Gaussian is drawn exactly
 LAST_RESORT = 3e6  # and up to which any is, if the emulator's error is over:
 ACCEPTABLE = 0.05
-FEW_NUMBERS = 1500  # in a pass for one chain, up to which more chains cost little more
 MODE_TOLERANCE = 1e-10
 PERFECT = 100  # times the floor under the residuals
 
@@ -91,7 +78,7 @@ def run_collapsed(
                     ConvergenceWarning,
                 )
             return Outcome(all_in_chains(found.draws), found.means, losses, replace(report, converged=is_good))
-    return _exact(peak, settings.draws, Outcome({}, {}, losses, report), generator, bar)
+    return draw_exactly(peak, settings.draws, Outcome({}, {}, losses, report), generator, bar)
 
 
 def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Outcome:
@@ -113,39 +100,6 @@ def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Out
     return Outcome(
         {name: x[None, None] for name, x in estimates.items()}, estimates, [*peak.losses, -mode.value], report
     )
-
-
-def _exact(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm) -> Outcome:
-    """By importance resampling where that works, and otherwise by HMC."""
-    marginal = peak.marginal
-
-    def marginal_log_prob(theta: Tensor) -> Tensor:
-        return torch.cat([marginal.log_prob(piece) for piece in theta.split(marginal.batch_size)])
-
-    density = Collapsed(
-        marginal.working, SignedRootMap.of(Slices.of(marginal_log_prob, marginal.theta, peak.value, peak.inverse))
-    )
-
-    def log_prob(x: Tensor) -> Tensor:
-        bar.update()
-        return torch.cat([density.log_prob(piece) for piece in x.split(density.batch_size)])
-
-    def sites(x: Tensor) -> Sites:
-        return in_pieces(
-            lambda piece: density.sites(piece, generator), x, marginal.working.problem.design.structure.numbers
-        )
-
-    size = sum(density.sizes)
-    if (found := resample(log_prob, size, len(marginal.theta), max(count, FEWEST_DRAWS), generator)) is not None:
-        draws = sites(found.x)
-        means = {name: values.mean(0) for name, values in draws.items()}
-        report = replace(so_far.diagnostics, method="resampling", converged=True, ess=found.ess)
-        return Outcome(all_in_chains({name: x[:count] for name, x in draws.items()}), means, so_far.losses, report)
-
-    bar.set_description_str("HMC", refresh=False)
-    chains = CHAINS_IF_TINY if density.numbers <= FEW_NUMBERS else CHAINS
-    target = Target(density.log_prob, size, sites, chains, num_steps=2, is_partial=size < sum(density.whole_sizes))
-    return corrected(sample(target, Effort(count), generator, bar.update), count, so_far.losses, so_far.diagnostics)
 
 
 def _warn_of_a_perfect_fit(peak: Peak) -> None:

@@ -1,21 +1,24 @@
 """The exact posterior, in coordinates x where it is close to a standard Normal.
 
-x holds the noise that gives θ, and then the noise z that gives b and the effects under the working model at that θ. So
+x gives θ, and the noise z that gives b and the effects under the working model at that θ. So
 
-    log p(x) = log Z(θ) + log p(θ) + log |∂θ / ∂x| − ½ |z|² + Σᵢ δᵢ,
+    log p(x) = log Z(θ) + log p(θ) + log |∂(θ, z) / ∂x| − ½ |z|² + Σᵢ δᵢ,
 
 with δᵢ the errors of the working model's quadratics. Whatever no δᵢ depends on is left out of x, and drawn afterwards:
 for Gaussian rows the effects, and under Normal priors b too.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from pyro_regression.guides.effects import as_sites
+from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.collapsed.working import WorkingModel
+from pyro_regression.inference.mcmc.response import Response
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap
 from pyro_regression.model import Sites
 from pyro_regression.randomness import randn
@@ -26,6 +29,8 @@ from pyro_regression.tensors import PIECE_NUMBERS
 class Collapsed:
     working: WorkingModel
     theta_map: SignedRootMap
+    skew: Skew | None  # for Gaussian rows there is none
+    response: Response | None = None  # of the effects' noise to that of θ and b
 
     @cached_property
     def whole_sizes(self) -> list[int]:
@@ -60,23 +65,43 @@ class Collapsed:
         if not noises:
             return value
 
-        value = value.sub(x[:, self.sizes[0] :].square().sum(1), alpha=0.5)
+        value = value.sub(noises[0].square().sum(1), alpha=0.5)
         given = conditional.given(conditional.b(noises[0]))
         for at, prior in enumerate(problem.standard_priors):
             if not prior.is_normal:
                 value = value + working.prior_errors(at, prior.values(given, conditional.sites)).sum(1)
-        if len(noises) == 1:
+        if self.skew is None:
             return value
-        e = problem.design.times(given[:, :-1], conditional.of_effects.effects(noises[1], given))
+
+        z, log_jacobian = self._effects_noise(x)
+        value = value.sub(z.square().sum(1), alpha=0.5) + log_jacobian
+        e = problem.design.times(given[:, :-1], conditional.of_effects.effects(z, given))
         return value + working.row_errors(e, conditional.sites).sum(1)
 
     def sites(self, x: Tensor, generator: torch.Generator) -> Sites:
         problem = self.working.problem
         left_out = randn(len(x), sum(self.whole_sizes) - x.shape[1], generator=generator)
-        theta_noise, b_noise, effects_noise = torch.cat([x, left_out], dim=1).split(self.whole_sizes, dim=1)
+        theta_noise, b_noise, z = torch.cat([x, left_out], dim=1).split(self.whole_sizes, dim=1)
         theta, _ = self.theta_map(theta_noise)
         conditional = self.working.given(theta)
         b = conditional.b(b_noise)
-        effects = conditional.of_effects.effects(effects_noise, conditional.given(b))
+        z = z if self.skew is None else self._effects_noise(x)[0]
+        effects = conditional.of_effects.effects(z, conditional.given(b))
         sites = problem.model.layout.sites(torch.cat([b, theta], dim=1))
         return sites | problem.model.layout.derived(sites) | as_sites(problem.terms, effects)
+
+    def with_response(self, generator: torch.Generator) -> Self:
+        if self.skew is None:
+            return self
+        sizes = sum(self.sizes[:2]), self.sizes[2]
+        return replace(
+            self, response=Response.of(replace(self, response=None).log_prob, sizes, self.batch_size, generator)
+        )
+
+    def _effects_noise(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """z, and its log Jacobian."""
+        assert self.skew is not None
+        leading, noise = x.tensor_split([sum(self.sizes[:2])], dim=1)
+        noise, log_jacobian = (noise, 0) if self.response is None else self.response(leading, noise)
+        z, slopes = self.skew(noise)
+        return z, slopes.log().sum(1) + log_jacobian

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.guides.effects import EffectsGivenTheta, EffectsGram, given_vector
-from pyro_regression.inference.collapsed.problem import LOG_ROOT_2PI, Problem
+from pyro_regression.inference.collapsed.problem import ALL, LOG_ROOT_2PI, Problem
 from pyro_regression.inference.density.expectation import gradients
 from pyro_regression.linalg.blocked import DenseStep
 from pyro_regression.model import Sites
@@ -115,13 +115,15 @@ class WorkingModel:
             summands.append(problem.count * model.family.distribution(zero, **model.parameters(sites)).log_prob(zero))
         return Conditional(sites, effects, matrix, of_b, rest, total(summands))
 
-    def row_errors(self, e: Tensor, sites: Sites) -> Tensor:
-        """Each row's log likelihood less its quadratic, for e (…, batch, row)."""
+    def row_quadratics(self, e: Tensor, sites: Sites, chosen: slice = ALL) -> Tensor:
+        """For e (…, batch, row)."""
         information = self.problem.model.information(sites)
-        quadratic = self.rows.log_prob(e)
-        if isinstance(information, Tensor):
-            quadratic = quadratic * information.reshape(-1, 1)
-        return self.problem.row_log_probs(e, sites) - quadratic
+        quadratics = Working(self.rows.precision[chosen], self.rows.linear[chosen]).log_prob(e)
+        return quadratics * information.reshape(-1, 1) if isinstance(information, Tensor) else quadratics
+
+    def row_errors(self, e: Tensor, sites: Sites, chosen: slice = ALL) -> Tensor:
+        """Each row's log likelihood less its quadratic."""
+        return self.problem.row_log_probs(e, sites, chosen) - self.row_quadratics(e, sites, chosen)
 
     def prior_errors(self, at: int, t: Tensor) -> Tensor:
         """The same for the values of one prior."""

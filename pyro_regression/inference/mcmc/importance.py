@@ -19,13 +19,13 @@ PILOT = 500  # proposals
 LEAST_EFFICIENCY = 0.2  # the effective sample size for each proposal, below which HMC is faster
 PILOT_EFFICIENCY = 0.15  # the same before the proposal is fitted
 PRIOR_DRAWS = 50  # that the standard Normal counts for, beside the pilot
+ROUGH_DRAWS, WIDENING = 1500, 1.15
 EFFECTIVE_SHARE = 0.75  # of the draws: the effective sample size to reach
 
 
 class Resampled(NamedTuple):
     x: Tensor  # the copies of one proposal are neighbours, as in a chain that has waited
     ess: float
-    proposals: int
 
 
 class _Proposal(NamedTuple):
@@ -67,10 +67,24 @@ def resample(
         if not efficiency > LEAST_EFFICIENCY:
             return None
 
-    start = torch.rand((), generator=generator, dtype=x.dtype, device=x.device)
-    places = (start + torch.arange(draws, device=x.device)) / draws  # evenly spaced: systematic resampling
-    chosen = torch.searchsorted(log_weights.softmax(0).cumsum(0), places).clamp(max=len(x) - 1)
-    return Resampled(x[chosen], draws**2 / float(chosen.bincount().square().sum()), PILOT + len(x))
+    chosen = _systematic(log_weights.softmax(0), draws, generator)
+    return Resampled(x[chosen], draws**2 / float(chosen.bincount().square().sum()))
+
+
+@torch.no_grad()
+def rough_draws(log_prob: Callable[[Tensor], Tensor], size: int, generator: torch.Generator) -> Tensor:
+    """To fit a better proposal to. The weights are truncated (Ionides 2008), so that no few draws take over."""
+    zeros = torch.zeros(size, dtype=torch.float64, device=generator.device)
+    x, log_weights = _Proposal(zeros, WIDENING * eye(size, zeros)).weighed(log_prob, ROUGH_DRAWS, size, generator)
+    cap = log_weights.topk(round(ROUGH_DRAWS**0.5)).values[-1]
+    return x[_systematic(log_weights.clamp(max=cap).softmax(0), ROUGH_DRAWS, generator)]
+
+
+def _systematic(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """The places of so many draws, evenly spaced along the weights."""
+    start = torch.rand((), generator=generator, dtype=weights.dtype, device=weights.device)
+    places = (start + torch.arange(count, device=weights.device)) / count
+    return torch.searchsorted(weights.cumsum(0), places).clamp(max=len(weights) - 1)
 
 
 def effective_size(log_weights: Tensor) -> float:

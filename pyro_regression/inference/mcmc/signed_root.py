@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 RINGS = (1.1, 2.3, 3.6)  # the r to aim for at each side of the peak, in r's own sds
+SCORES = (-2.6, -1.8, -0.9, 0.0, 0.9, 1.8, 2.6)  # at which draws give their quantiles
 MOST_GROWTH, LONGEST_STEP = 3.0, 4.0  # from one ring to the next: in proportion, and in θ
 LEAST_RISE, MOST_RISE = 0.1, 20.0  # in r from one ring to the next, which keeps the map one to one
 
@@ -48,6 +49,15 @@ class Slices(NamedTuple):
             roots.append(roots[-1] + rise)
             slope = step / rise
         return cls(peak, hessian * sds * sds[:, None], _both_sides(offsets), _both_sides(roots))
+
+    @classmethod
+    def of_draws(cls, theta: Tensor) -> Self:
+        """The Gaussian copula of some draws, which knows the ridges that slices cut across. r is their Normal score."""
+        roots = theta.new_tensor(SCORES).expand(theta.shape[1], -1)
+        quantiles = theta.quantile(torch.special.ndtr(roots[0]), dim=0).T
+        median = quantiles[:, len(SCORES) // 2]
+        scores = torch.special.ndtri((theta.argsort(0).argsort(0).double() + 0.5) / len(theta))
+        return cls(median, torch.linalg.inv(torch.atleast_2d(scores.T.corrcoef())), quantiles - median[:, None], roots)
 
     def emulator(self) -> Callable[[Tensor], Tensor]:
         """The approximation above, less log p(θ*), for a batch of θ. Beyond the slices r goes on as a line."""

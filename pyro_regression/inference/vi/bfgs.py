@@ -1,5 +1,6 @@
 """Climb a smooth function of a few variables by BFGS (Nocedal and Wright 2006), with backtracking."""
 
+import math
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from pyro_regression.linalg.dense import eye
 
 SETTLED = 1e-4  # the squared length of a step at which to stop: a hundredth of a posterior sd
 LONGEST_STEP = 1.0  # in any entry of θ
+SHORT = 0.1  # a rise, as the first gradient predicts it
 BACKTRACK = 3  # a step that fails is cut by this factor
 
 T = TypeVar("T")
@@ -43,12 +45,20 @@ def climb(search: Search[T], here: Probe[T], inverse: Tensor) -> Summit[T]:
             return Summit(here, inverse, True)
         move *= (LONGEST_STEP / move.abs().max()).clamp(max=1)
         there = search.probe(here.state, move)
-        while not there.value >= here.value - search.value_noise and not search.is_spent():
+        while not _has_risen(here, there, move, search.value_noise) and not search.is_spent():
             move /= BACKTRACK
             there = search.probe(here.state, move)
         inverse = _updated(inverse, move, here.gradient - there.gradient)
         here = there
     return Summit(here, inverse, False)
+
+
+def _has_risen(here: Probe[T], there: Probe[T], move: Tensor, value_noise: float) -> bool:
+    """Over a short step the gradients tell that too, and with less noise (Hager and Zhang 2005)."""
+    if there.value >= here.value - value_noise:
+        return True
+    is_short = math.isfinite(there.value) and here.gradient @ move < SHORT
+    return bool(is_short and (here.gradient + there.gradient) @ move > 0)
 
 
 def _updated(inverse: Tensor, move: Tensor, change: Tensor) -> Tensor:

@@ -1,0 +1,74 @@
+"""Draw from the exact posterior: by importance resampling where that works, and otherwise by HMC."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from pyro_regression.inference.collapsed.marginal import Marginal
+from pyro_regression.inference.collapsed.peak import Peak
+from pyro_regression.inference.collapsed.skew import Skew
+from pyro_regression.inference.collapsed.target import Collapsed
+from pyro_regression.inference.mcmc.correction import CHAINS, CHAINS_IF_TINY, FEWEST_DRAWS, Effort, Target, sample
+from pyro_regression.inference.mcmc.importance import Resampled, resample, rough_draws
+from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
+from pyro_regression.inference.outcome import Outcome, all_in_chains, corrected
+from pyro_regression.model import Sites
+from pyro_regression.tensors import in_pieces
+
+FEW_NUMBERS = 1500  # in a pass for one chain, up to which more chains cost little more
+REFINEMENTS = 2  # of θ's map, where its slices were not enough
+FIRST_STEPS = 2  # in a trajectory
+
+
+def draw_exactly(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm) -> Outcome:
+    marginal = peak.marginal
+    slices = Slices.of(partial(_in_batches, marginal), marginal.theta, peak.value, peak.inverse)
+    density = Collapsed(marginal.working, SignedRootMap.of(slices), Skew.of(marginal)).with_response(generator)
+    found = _resampled(density, max(count, FEWEST_DRAWS), generator, bar)
+    if found is None and len(marginal.theta):
+        for _ in range(REFINEMENTS):
+            density = replace(density, theta_map=_refined(density.theta_map, marginal, generator))
+        density = density.with_response(generator)
+        found = _resampled(density, max(count, FEWEST_DRAWS), generator, bar)
+
+    def sites(x: Tensor) -> Sites:
+        return in_pieces(
+            partial(density.sites, generator=generator), x, marginal.working.problem.design.structure.numbers
+        )
+
+    if found is not None:
+        draws = sites(found.x)
+        means = {name: values.mean(0) for name, values in draws.items()}
+        report = replace(so_far.diagnostics, method="resampling", converged=True, ess=found.ess)
+        return Outcome(all_in_chains({name: x[:count] for name, x in draws.items()}), means, so_far.losses, report)
+
+    bar.set_description_str("HMC", refresh=False)
+    size, chains = sum(density.sizes), CHAINS_IF_TINY if density.numbers <= FEW_NUMBERS else CHAINS
+    target = Target(density.log_prob, size, sites, chains, FIRST_STEPS, is_partial=size < sum(density.whole_sizes))
+    return corrected(sample(target, Effort(count), generator, bar.update), count, so_far.losses, so_far.diagnostics)
+
+
+def _resampled(density: Collapsed, count: int, generator: torch.Generator, bar: tqdm) -> Resampled | None:
+    def log_prob(x: Tensor) -> Tensor:
+        bar.update()
+        return torch.cat([density.log_prob(piece) for piece in x.split(density.batch_size)])
+
+    return resample(log_prob, sum(density.sizes), density.sizes[0], count, generator)
+
+
+def _refined(theta_map: SignedRootMap, marginal: Marginal, generator: torch.Generator) -> SignedRootMap:
+    """Two sds that explain the same variation lie on a bent ridge, whose ends no slice through the peak sees."""
+
+    def log_prob(x: Tensor) -> Tensor:
+        theta, log_jacobian = theta_map(x)
+        return _in_batches(marginal, theta) + log_jacobian
+
+    theta, _ = theta_map(rough_draws(log_prob, len(marginal.theta), generator))
+    return SignedRootMap.of(Slices.of_draws(theta))
+
+
+def _in_batches(marginal: Marginal, theta: Tensor) -> Tensor:
+    return torch.cat([marginal.log_prob(piece) for piece in theta.split(marginal.batch_size)])

@@ -1,0 +1,174 @@
+"""One step of expectation propagation (Minka 2001): tilt the working model by its errors, and match the result.
+
+Let q be the working model's Normal given θ, and δᵢ the error of its i-th quadratic. Under q a row's value is
+
+    eᵢ = meanᵢ + ownᵢ · z + otherᵢ · ξᵢ,
+
+where z is the noise of its level's first effect in the finest factor, given all else, and ξᵢ stands for the rest. The
+rows of a level are tilted together, by nested quadrature:
+
+    mass = E_z Πᵢ E_ξ exp δᵢ.
+
+Row by row, as is usual, would miss that they all say the same, as do the zeros of a patient who is never ill. Each new
+quadratic is the regression of the row's score on eᵢ under that tilt. By Stein's identity, those match the tilt's mean
+and variance. With a single scalar factor, this is adaptive Gauss–Hermite quadrature (Pinheiro and Bates 1995).
+
+A prior's values are tilted one by one, and matched by their moments, since a Laplace prior's score has a step.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
+from pyro_regression.inference.density.expectation import LEAST_VARIANCE
+from pyro_regression.linalg.blocked import summed
+from pyro_regression.linalg.dense import eye
+from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_quadrature
+from pyro_regression.model import Sites
+from pyro_regression.tensors import PIECE_NUMBERS, total
+
+# For an sd under each limit, in units of the likelihood's own features, the nodes that give moments to about 0.1%.
+ORDERS = ((0.1, 2), (0.3, 3), (0.7, 5), (1.2, 8), (2.0, 16))
+MOST_OTHER_NODES = 6
+NEGLIGIBLE = 0.1  # `other`, as a share of `own`, that needs no nodes
+TYPICAL = 0.99  # the quantile of the rows' sds that sets the orders
+NARROWEST = 0.1  # the least share of its variance that a tilt is taken to leave, since nodes cannot resolve less
+
+
+class Tilt(NamedTuple):
+    log_mass: Tensor
+    matched: Working
+    mismatch: Tensor  # about the KL divergence that the change in the quadratics makes
+
+
+class _Piece(NamedTuple):
+    """Some whole levels of the finest factor."""
+
+    rows: slice
+    codes: Tensor  # (row), counted from the first of them
+    levels: int
+    deviations: Tensor  # of e from its mean, at the nodes (z, ξ, 1, row)
+
+
+class RowNodes(NamedTuple):
+    mean: Tensor
+    own: Tensor
+    other: Tensor
+    orders: tuple[int, int]  # for z and for ξ
+
+    @classmethod
+    def of(cls, conditional: Conditional, variance: Tensor, working: WorkingModel) -> Self:
+        problem, of_effects = working.problem, conditional.of_effects
+        finest = problem.design.factors[0]
+        b = conditional.mean_b()
+        (mean,) = problem.design.times(conditional.given(b)[:, :-1], conditional.mean_effects(b))
+        own = (of_effects.noise_sd * of_effects.factor.first_sds[0])[finest.codes] * finest.columns[0]
+        other = (variance - own.square()).clamp(min=LEAST_VARIANCE).sqrt()
+
+        feature = of_effects.noise_sd if problem.model.family.link == "identity" else 1.0
+        sizes = torch.stack([own.abs() / feature, other / feature, other / own.abs()])
+        of_own, of_other, ratio = sizes.kthvalue(int(TYPICAL * (len(mean) - 1)) + 1).values.tolist()
+        other_order = 1 if ratio < NEGLIGIBLE else min(_order(of_other), MOST_OTHER_NODES)
+        return cls(mean, own, other, (_order(of_own), other_order))
+
+    def at_least(self, orders: tuple[int, int]) -> Self:
+        return self._replace(orders=(max(self.orders[0], orders[0]), max(self.orders[1], orders[1])))
+
+    @property
+    def numbers(self) -> int:
+        return self.orders[0] * self.orders[1] * len(self.mean)
+
+    def log_masses(self, working: WorkingModel, sites: Sites, z: Tensor) -> Tensor:
+        """log Πᵢ E_ξ exp δᵢ (z, batch, level)."""
+        by_level = []
+        for piece in self._pieces(working, z):
+            errors = working.row_errors(self.mean[piece.rows] + piece.deviations, sites, piece.rows)
+            by_level.append(summed(self._over_other(errors), piece.codes, piece.levels))
+        return torch.cat(by_level, dim=-1)
+
+    def log_mass(self, working: WorkingModel, sites: Sites) -> Tensor:
+        """Of all the levels, for a batch of the family's parameters."""
+        z, weights = normal_quadrature(self.orders[0], self.mean.device)
+        return (self.log_masses(working, sites, z) + weights.log()[:, None, None]).logsumexp(0).sum(1)
+
+    def tilt(self, working: WorkingModel, sites: Sites) -> Tilt:
+        z, _ = normal_quadrature(self.orders[0], self.mean.device)
+        log_masses, moments = zip(
+            *(self._tilted(working, sites, each) for each in self._pieces(working, z)), strict=True
+        )
+        shift, variance, slope, covariance = torch.cat(moments, dim=1)
+
+        information = working.problem.model.information(sites)
+        old = working.rows.over(1 / information)
+        old_variance = self.own.square() + self.other.square()
+        precision = old.precision - (covariance + old.precision * variance) / variance.maximum(NARROWEST * old_variance)
+        new = Working.with_slope(self.mean + shift, slope, precision)
+
+        # However the rows share their effects, a row's variance is under one over its precision.
+        change = new.precision - old.precision
+        change_in_slope = new.linear - old.linear - change * self.mean
+        squares = change_in_slope.square() / 2 + change.square() * old_variance / 4
+        mismatch = (squares / (new.precision + new.precision.mean())).sum()
+        return Tilt(total(list(log_masses)), new.over(information), mismatch)
+
+    def _tilted(self, working: WorkingModel, sites: Sites, piece: _Piece) -> tuple[Tensor, Tensor]:
+        """The log mass. And for each row: e's shift and variance, the mean score, and the covariance of the two."""
+        e = (self.mean[piece.rows] + piece.deviations).requires_grad_()
+        log_probs = working.problem.row_log_probs(e, sites, piece.rows)
+        errors = log_probs.detach() - working.row_quadratics(e.detach(), sites, piece.rows)
+        errors.nan_to_num_(-torch.inf, neginf=-torch.inf)
+
+        by_row = self._over_other(errors)
+        _, z_weights = normal_quadrature(self.orders[0], e.device)
+        by_level = summed(by_row, piece.codes, piece.levels) + z_weights.log()[:, None, None]
+        weights = by_level.softmax(0).gather(2, piece.codes.expand_as(by_row))[:, None]
+        if self.orders[1] > 1:
+            weights = weights * (errors + self._other_log_weights).softmax(1).nan_to_num_()
+
+        (scores,) = torch.autograd.grad(log_probs, e, weights)
+        weights, scores, deviations = (x.flatten(0, 2) for x in (weights, scores.nan_to_num_(), piece.deviations))
+        shift = (weights * deviations).sum(0)
+        centred = deviations - shift
+        moments = [shift, (weights * centred.square()).sum(0), scores.sum(0), (scores * centred).sum(0)]
+        return by_level.logsumexp(0).sum(), torch.stack(moments)
+
+    def _over_other(self, errors: Tensor) -> Tensor:
+        return errors[:, 0] if self.orders[1] == 1 else (errors + self._other_log_weights).logsumexp(1)
+
+    @property
+    def _other_log_weights(self) -> Tensor:
+        return normal_quadrature(self.orders[1], self.mean.device)[1].log()[:, None, None]
+
+    def _pieces(self, working: WorkingModel, z: Tensor) -> Iterator[_Piece]:
+        problem = working.problem
+        xi, _ = normal_quadrature(self.orders[1], z.device)
+        for rows, levels in problem.whole_levels(PIECE_NUMBERS // 2 // (len(z) * len(xi))):
+            deviations = (z[:, None, None, None] * self.own[rows]).addcmul(xi[:, None, None], self.other[rows])
+            yield _Piece(rows, problem.design.factors[0].codes[rows] - levels.start, len(levels), deviations)
+
+
+def _order(sd: float) -> int:
+    return next((order for limit, order in ORDERS if sd < limit), HIGHEST_ORDER)
+
+
+@torch.no_grad()
+def prior_tilt(at: int, working: WorkingModel, conditional: Conditional) -> Tilt:
+    """Of the values of one of the problem's `standard_priors`."""
+    prior, old, sites = working.problem.standard_priors[at], working.priors[at], conditional.sites
+    b = conditional.mean_b()
+    (mean,) = prior.values(conditional.given(b), sites)
+    one_sd_out = prior.values(conditional.given(conditional.b(eye(b.shape[1], b))), sites)
+    sd = (one_sd_out - mean).norm(dim=0)
+
+    noise, weights = normal_quadrature(HIGHEST_ORDER, b.device)
+    log_weights = working.prior_errors(at, mean.addcmul(sd, noise[:, None])) + weights.log()[:, None]
+    shift, square = torch.stack([noise, noise.square()]) @ log_weights.softmax(0)
+    narrowing = (square - shift.square()).clamp(min=NARROWEST).reciprocal()
+
+    slope = old.linear - old.precision * mean + shift * narrowing / sd
+    new = Working.with_slope(mean, slope, old.precision + (narrowing - 1) / sd.square())
+    mismatch = shift.square().sum() / 2 + ((new.precision - old.precision) * sd.square()).square().sum() / 4
+    return Tilt(log_weights.logsumexp(0).sum(), new, mismatch)
