@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -46,8 +46,7 @@ class Product:
         return all(variable.is_full for variable in self.variables)
 
 
-@dataclass(frozen=True, eq=False)
-class Grouping:
+class Grouping(NamedTuple):
     """A grouping factor. After the features, X holds each row's level of it and the columns that vary by level."""
 
     name: str

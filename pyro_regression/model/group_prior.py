@@ -98,7 +98,8 @@ def _means_and_spreads(grouping: Grouping, block: Block) -> tuple[Tensor, Tensor
     if not grouping.has_intercept:
         has_two_values &= low == 0
     spreads = torch.where(has_two_values, high - low, spreads)
-    return means, torch.where(spreads > ROUNDING * means.abs(), spreads, means.abs().where(means != 0, 1))
+    is_constant = high - low <= ROUNDING * high.abs()
+    return means, torch.where(is_constant, high.abs().where(high != 0, 1), spreads)
 
 
 def _sd(variable: str, name: str, given: Any, unit: Tensor) -> Hyperparameter | Tensor:

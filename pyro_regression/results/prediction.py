@@ -64,7 +64,7 @@ class Predictor:
     def linear(self, block: Block) -> Tensor:
         sites, X = self._linear_sites, block.X
         for term in self.model.layout.groups:
-            effects, X = effects_for_rows(term, self.sites, X, self.seed)
+            effects, X = effects_for_rows(term, self.sites | sites, X, self.seed)
             sites = sites | {term.effects.name: effects}
         return self.model.linear_predictor(sites, X, block.offset).T
 
@@ -102,10 +102,10 @@ class Predictor:
 
     @cached_property
     def _linear_sites(self) -> Sites:
-        """Those that the linear predictor reads, each (draw, entry), with an entry's draws side by side in memory."""
-        terms = self.model.without_groups().layout.terms
+        """Those that the linear predictor reads, each (draw, entry…), with an entry's draws side by side in memory."""
+        terms = self.model.layout.terms
         names = ["coef", *(parameter.name for term in terms for parameter in term.parameters)]
-        return {name: torch.atleast_2d(self.sites[name].transpose(0, -1)).contiguous().T for name in names}
+        return {name: torch.atleast_2d(self.sites[name].movedim(0, -1)).contiguous().movedim(-1, 0) for name in names}
 
     @cached_property
     def _moments(self) -> tuple[Sites, Sites]:

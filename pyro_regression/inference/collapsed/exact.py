@@ -35,9 +35,8 @@ def draw_exactly(peak: Peak, count: int, so_far: Outcome, generator: torch.Gener
         found = _resampled(density, max(count, FEWEST_DRAWS), generator, bar)
 
     def sites(x: Tensor) -> Sites:
-        return in_pieces(
-            partial(density.sites, generator=generator), x, marginal.working.problem.design.structure.numbers
-        )
+        numbers = marginal.working.problem.design.structure.numbers
+        return in_pieces(partial(density.sites, generator=generator), x, numbers)
 
     if found is not None:
         draws = sites(found.x)

@@ -4,6 +4,7 @@
 a mean that follows θ by the slope K. In the blocks of `Hessian` that is  C = −P K,  G = H + Kᵀ P K.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -49,6 +50,7 @@ FOR_A_START = Precision(3e-2, 2e-2, False)  # of a sampler that corrects it
 class Peak(NamedTuple):
     marginal: Marginal
     value: float
+    gradient: Tensor
     inverse: Tensor  # of H
     converged: bool
     losses: list[float]
@@ -84,7 +86,7 @@ def find_peak(problem: Problem, theta: Tensor, precision: Precision, budget: Bud
         working = WorkingModel.least_squares(problem)
     else:
         working = WorkingModel.of(problem, find_mode(problem, theta, ROUGH_MODE).rows)
-    start = Peak(Marginal(working, theta), -torch.inf, _first_inverse_hessian(problem), False, [])
+    start = Peak(Marginal(working, theta), -torch.inf, 0 * theta, _first_inverse_hessian(problem), False, [])
     return _climbed(start, precision, budget, with_jacobian)
 
 
@@ -92,8 +94,8 @@ def find_shape(problem: Problem, theta: Tensor, precision: Precision, budget: Bu
     """BFGS knows H only along its steps, so it may stop short. It then goes on with the true one."""
     peak = find_peak(problem, theta, precision, budget, with_jacobian=True)
     for _ in range(MOST_CLIMBS):
-        shaped, gradient = _shaped(peak, precision)
-        if not peak.converged or gradient @ shaped.peak.inverse @ gradient < ON_THE_PEAK * precision.settled:
+        shaped = _shaped(peak, precision)
+        if not peak.converged or peak.gradient @ shaped.peak.inverse @ peak.gradient < ON_THE_PEAK * precision.settled:
             break
         peak = _climbed(shaped.peak, precision, budget, with_jacobian=True)
     return shaped
@@ -107,13 +109,17 @@ def _climbed(start: Peak, precision: Precision, budget: Budget, with_jacobian: b
         (value,), (gradient,), _ = _derivatives(marginal, marginal.theta[None], with_jacobian)
         losses.append(-float(value))
         budget.tick()
-        return Probe(marginal, float(value) if gradient.isfinite().all() else -torch.inf, gradient)
+        return Probe(marginal, float(value) if gradient.isfinite().all() else torch.nan, gradient)
 
     search = Search(probe, lambda: len(losses) >= budget.steps, 10 * precision.value, precision.settled)
-    top, inverse, converged = climb(
-        search, probe(start.marginal, torch.zeros_like(start.marginal.theta)), start.inverse
-    )
-    return Peak(top.state, top.value, inverse, converged and top.state.converged, losses)
+    first = probe(start.marginal, torch.zeros_like(start.marginal.theta))
+    if not math.isfinite(first.value):
+        raise ValueError(
+            "The density overflows at the first guess of the groups' sds. Is a fixed sd, or a prior's scale, many "
+            "orders of magnitude from the size of the effects?"
+        )
+    top, inverse, converged = climb(search, first, start.inverse)
+    return Peak(top.state, top.value, top.gradient, inverse, converged and top.state.converged, losses)
 
 
 def _derivatives(marginal: Marginal, theta: Tensor, with_jacobian: bool = True) -> tuple[Tensor, Tensor, Tensor]:
@@ -126,21 +132,24 @@ def _derivatives(marginal: Marginal, theta: Tensor, with_jacobian: bool = True) 
     return values.detach(), gradients(values.sum(), [leaf])[0], b
 
 
-def _shaped(peak: Peak, precision: Precision) -> tuple[Shaped, Tensor]:
-    """With H and K from differences. Also returns the gradient at the peak."""
+def _shaped(peak: Peak, precision: Precision) -> Shaped:
+    """With H and K from differences."""
     marginal = peak.marginal
+    b = marginal.working.given(marginal.theta[None]).mean_b()
+    if not len(marginal.theta):
+        return Shaped(peak, b.T[:, :0])
     steps = DIFFERENCE * torch.linalg.inv(peak.inverse).diagonal().rsqrt().clamp(max=1)
-    places = torch.cat([marginal.theta[None], marginal.theta + steps.diag()])
+    places = marginal.theta + steps.diag()
     if precision.refits:
         parts = [_derivatives(marginal.moved_to(each, precision.value), each[None]) for each in places]
     else:
         parts = [_derivatives(marginal, piece) for piece in places.split(marginal.batch_size)]
-    _, by_theta, b = map(torch.cat, zip(*parts, strict=True))
+    _, moved_gradients, moved_b = map(torch.cat, zip(*parts, strict=True))
 
-    differences = (by_theta[0] - by_theta[1:]) / steps[:, None]
+    differences = (peak.gradient - moved_gradients) / steps[:, None]
     values, vectors = torch.linalg.eigh((differences + differences.T).nan_to_num(0, 0, 0) / 2)
     inverse = vectors / values.abs().clamp(min=LEAST_CURVATURE) @ vectors.T
-    return Shaped(peak._replace(inverse=inverse), (b[1:] - b[0]).T / steps), by_theta[0]
+    return Shaped(peak._replace(inverse=inverse), (moved_b - b).T / steps)
 
 
 def _first_inverse_hessian(problem: Problem) -> Tensor:

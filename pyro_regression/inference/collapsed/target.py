@@ -94,9 +94,8 @@ class Collapsed:
         if self.skew is None:
             return self
         sizes = sum(self.sizes[:2]), self.sizes[2]
-        return replace(
-            self, response=Response.of(replace(self, response=None).log_prob, sizes, self.batch_size, generator)
-        )
+        plain = replace(self, response=None)
+        return replace(self, response=Response.of(plain.log_prob, sizes, self.batch_size, generator))
 
     def _effects_noise(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """z, and its log Jacobian."""

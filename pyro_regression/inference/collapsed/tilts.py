@@ -96,9 +96,8 @@ class RowNodes(NamedTuple):
 
     def tilt(self, working: WorkingModel, sites: Sites) -> Tilt:
         z, _ = normal_quadrature(self.orders[0], self.mean.device)
-        log_masses, moments = zip(
-            *(self._tilted(working, sites, each) for each in self._pieces(working, z)), strict=True
-        )
+        by_piece = [self._tilted(working, sites, piece) for piece in self._pieces(working, z)]
+        log_masses, moments = zip(*by_piece, strict=True)
         shift, variance, slope, covariance = torch.cat(moments, dim=1)
 
         information = working.problem.model.information(sites)

@@ -18,6 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pyro_regression.linalg.dense import eye
+
 RINGS = (1.1, 2.3, 3.6)  # the r to aim for at each side of the peak, in r's own sds
 SCORES = (-2.6, -1.8, -0.9, 0.0, 0.9, 1.8, 2.6)  # at which draws give their quantiles
 MOST_GROWTH, LONGEST_STEP = 3.0, 4.0  # from one ring to the next: in proportion, and in θ
@@ -57,7 +59,8 @@ class Slices(NamedTuple):
         quantiles = theta.quantile(torch.special.ndtr(roots[0]), dim=0).T
         median = quantiles[:, len(SCORES) // 2]
         scores = torch.special.ndtri((theta.argsort(0).argsort(0).double() + 0.5) / len(theta))
-        return cls(median, torch.linalg.inv(torch.atleast_2d(scores.T.corrcoef())), quantiles - median[:, None], roots)
+        correlation = torch.atleast_2d(scores.T.corrcoef()).lerp(eye(len(median), theta), 1 / len(theta))
+        return cls(median, torch.linalg.inv(correlation), quantiles - median[:, None], roots)
 
     def emulator(self) -> Callable[[Tensor], Tensor]:
         """The approximation above, less log p(θ*), for a batch of θ. Beyond the slices r goes on as a line."""

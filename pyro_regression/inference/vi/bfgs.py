@@ -39,7 +39,7 @@ class Summit(NamedTuple, Generic[T]):
 
 
 def climb(search: Search[T], here: Probe[T], inverse: Tensor) -> Summit[T]:
-    while not search.is_spent():
+    while math.isfinite(here.value) and not search.is_spent():
         move = inverse @ here.gradient
         if here.gradient @ move < search.settled:
             return Summit(here, inverse, True)

@@ -8,7 +8,6 @@ hyperparameter, and are independent under the LKJ prior (Lewandowski, Kurowicka 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, combinations, pairwise
 from typing import Any
 
@@ -19,6 +18,7 @@ from torch import Tensor
 from pyro_regression.data.structure import Grouping
 from pyro_regression.model.hyperparameters import Hyperparameter, Sites
 from pyro_regression.model.terms.base import Parameter, Sampler, Term
+from pyro_regression.tensors import total
 
 
 def runs(grouping: Grouping) -> list[range]:
@@ -59,12 +59,12 @@ class GroupEffects(Term):
     def shape(self) -> tuple[int, int]:
         return len(self.grouping.levels), len(self.grouping.columns)
 
-    @cached_property
+    @property
     def effects(self) -> Parameter:
         name = self.grouping.name
         return Parameter(f"effect[{name}]", f"level[{name}]", self.grouping.levels, self.grouping.columns)
 
-    @cached_property
+    @property
     def standard(self) -> Parameter:
         return Parameter(
             f"standard[{self.grouping.name}]", self.effects.plate, self.effects.labels, self.effects.columns
@@ -86,8 +86,10 @@ class GroupEffects(Term):
         return {self.effects.name: self.from_standard(standard, sites)}
 
     def effect(self, sites: Sites, X: Any) -> Tensor:  # type: ignore[override]
-        by_row = sites[self.effects.name][..., self.grouping.codes(X), :]
-        return torch.linalg.vecdot(by_row, self.grouping.design(X))
+        by_level = sites[self.effects.name].movedim((-2, -1), (0, 1))  # so that a level's draws are fetched together
+        by_row = by_level.reshape(*by_level.shape[:2], -1).index_select(0, self.grouping.codes(X))
+        products = [draws * z[:, None] for draws, z in zip(by_row.unbind(1), self.grouping.design(X).T, strict=True)]
+        return total(products).T.reshape(*by_level.shape[2:], len(X))
 
     def derived(self, sites: Sites) -> Sites:
         if not (own := [parameter.name for parameter in self.reported if parameter.name not in sites]):
