@@ -174,11 +174,6 @@ class BlockedFactor:
     crossed: DenseStep | None
     remainder: Tensor
 
-    @property
-    def first_sds(self) -> Tensor:
-        """(batch, level): how the first entries of the noise move the finest factor's first column, alone."""
-        return self.rows[0][0].inverse_pivot
-
     def log_det(self) -> Tensor:
         """Of R."""
         nested = -total([row.inverse_pivot.log().sum(1) for rows in self.rows for row in rows])

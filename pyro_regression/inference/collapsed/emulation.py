@@ -2,7 +2,8 @@
 
 θ is drawn from an emulator of its marginal posterior, which takes a few factorisations for each entry. b and the
 effects are drawn from the working model at the nodes of `Cells`. Those also give the marginal's own value, and so
-measure the emulator's error: if that has the variance s², sds and means are off by about s² of an sd.
+measure the emulator's error: if that has the variance s², sds and means are off by about s² of an sd. Where
+that is too much, the emulator is taught the marginal at more and more of its own draws.
 """
 
 from typing import NamedTuple
@@ -12,16 +13,19 @@ from torch import Tensor
 
 from pyro_regression.guides.effects import as_sites
 from pyro_regression.inference.collapsed.cells import AtNode, Cells
+from pyro_regression.inference.collapsed.emulator import Emulator
 from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, Peak
 from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.mcmc.chains import Tick
-from pyro_regression.inference.mcmc.importance import resample
+from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
 from pyro_regression.model import Sites
 from pyro_regression.randomness import randn
 
 TOLERANCE = 30 * FOR_A_GUIDE.value  # of the marginal's values. Unlike a gradient, a value's error is of second order
 OVERSAMPLING = 8  # the emulator costs nothing, so its draws need hardly repeat
+GOOD = 0.02  # an error that needs no more places
+PLACES_PER_ENTRY = (8, 16, 32, 64)  # of θ, in each round that teaches the emulator
 
 
 class Emulated(NamedTuple):
@@ -30,10 +34,9 @@ class Emulated(NamedTuple):
     error: float
 
 
-def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tick: Tick) -> Emulated | None:
-    """None, if even the emulator cannot be drawn from. `cost` is that of the marginal at one θ."""
-    problem = peak.marginal.working.problem
-    layout = problem.model.layout
+def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tick: Tick) -> Emulated:
+    """`cost` is that of the marginal at one θ."""
+    problem, size = peak.marginal.working.problem, len(peak.marginal.theta)
 
     def log_probs(places: Tensor) -> Tensor:
         tick(len(places))
@@ -41,19 +44,44 @@ def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tic
         return torch.cat([places.new_zeros(0), *values])
 
     slices = Slices.of(log_probs, peak.marginal.theta, peak.value, peak.inverse)
-    emulator, theta_map = slices.emulator(), SignedRootMap.of(slices)
+    emulator, theta_map = Emulator.of(slices, problem.model.layout), SignedRootMap.of(slices)
 
-    def log_prob(x: Tensor) -> Tensor:
-        theta, log_jacobian = theta_map(x)
-        return emulator(theta) + log_jacobian
+    def draw(count: int) -> Tensor:
+        return theta_map.draws(emulator, OVERSAMPLING * count, generator)[::OVERSAMPLING]
 
-    size = len(slices.peak)
-    if (found := resample(log_prob, size, size, OVERSAMPLING * count, generator)) is None:
-        return None
-    theta, _ = theta_map(found.x[::OVERSAMPLING])
-    cells = Cells.of(theta, cost, problem.design.structure.size)
-    skew = Skew.of(peak.marginal)
-    values = []
+    def posterior() -> tuple[Emulated, Tensor, Tensor]:
+        theta = draw(max(count, FEWEST_DRAWS))
+        cells = Cells.of(theta, cost, problem.design.structure.size)
+        draws, means, values = _at_nodes(peak, theta, cells, generator, tick)
+        first = {name: x[:count] for name, x in draws.items()}
+        return Emulated(first, means, _error(values - emulator(cells.nodes))), cells.nodes, values
+
+    found, places, values = posterior()
+    if found.error <= GOOD:
+        return found
+    del found  # whose effects may fill much of the memory
+    for per_entry in PLACES_PER_ENTRY:
+        emulator = emulator.knowing(places, values - peak.value)
+        theta_map = theta_map.refined(emulator, generator)
+        places = draw(per_entry * size)
+        values = log_probs(places)
+        if _error(values - emulator(places)) <= GOOD:
+            break
+    emulator = emulator.knowing(places, values - peak.value)
+    theta_map = theta_map.refined(emulator, generator)
+    return posterior()[0]
+
+
+def _error(residuals: Tensor) -> float:
+    return float(residuals.var(correction=0).nan_to_num(torch.inf))
+
+
+def _at_nodes(
+    peak: Peak, theta: Tensor, cells: Cells, generator: torch.Generator, tick: Tick
+) -> tuple[Sites, Sites, Tensor]:
+    """The draws given θ, their means, and the marginal's values at the nodes."""
+    problem, skew = peak.marginal.working.problem, Skew.of(peak.marginal)
+    layout, values = problem.model.layout, []
 
     def at_node(node: Tensor, members: Tensor, kept: int) -> AtNode:
         tick(1)
@@ -69,6 +97,4 @@ def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tic
         return AtNode(layout.sites(torch.cat([b, theta[members]], dim=1)), effects, means)
 
     draws, means = cells.gather(at_node)
-    means |= {name: draws[name].mean(0) for name in layout.hyperparameters.names}
-    error = (torch.cat(values) - emulator(cells.nodes)).var(correction=0)
-    return Emulated(draws, means, float(error.nan_to_num(torch.inf)))
+    return draws, means | {name: draws[name].mean(0) for name in layout.hyperparameters.names}, torch.cat(values)

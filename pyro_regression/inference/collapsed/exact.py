@@ -12,7 +12,7 @@ from pyro_regression.inference.collapsed.peak import Peak
 from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.collapsed.target import Collapsed
 from pyro_regression.inference.mcmc.correction import CHAINS, CHAINS_IF_TINY, FEWEST_DRAWS, Effort, Target, sample
-from pyro_regression.inference.mcmc.importance import Resampled, resample, rough_draws
+from pyro_regression.inference.mcmc.importance import Resampled, resample
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
 from pyro_regression.inference.outcome import Outcome, all_in_chains, corrected
 from pyro_regression.model import Sites
@@ -25,12 +25,13 @@ FIRST_STEPS = 2  # in a trajectory
 
 def draw_exactly(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm) -> Outcome:
     marginal = peak.marginal
-    slices = Slices.of(partial(_in_batches, marginal), marginal.theta, peak.value, peak.inverse)
+    of_theta = partial(_in_batches, marginal)
+    slices = Slices.of(of_theta, marginal.theta, peak.value, peak.inverse)
     density = Collapsed(marginal.working, SignedRootMap.of(slices), Skew.of(marginal)).with_response(generator)
     found = _resampled(density, max(count, FEWEST_DRAWS), generator, bar)
     if found is None and len(marginal.theta):
         for _ in range(REFINEMENTS):
-            density = replace(density, theta_map=_refined(density.theta_map, marginal, generator))
+            density = replace(density, theta_map=density.theta_map.refined(of_theta, generator))
         density = density.with_response(generator)
         found = _resampled(density, max(count, FEWEST_DRAWS), generator, bar)
 
@@ -56,17 +57,6 @@ def _resampled(density: Collapsed, count: int, generator: torch.Generator, bar: 
         return torch.cat([density.log_prob(piece) for piece in x.split(density.batch_size)])
 
     return resample(log_prob, sum(density.sizes), density.sizes[0], count, generator)
-
-
-def _refined(theta_map: SignedRootMap, marginal: Marginal, generator: torch.Generator) -> SignedRootMap:
-    """Two sds that explain the same variation lie on a bent ridge, whose ends no slice through the peak sees."""
-
-    def log_prob(x: Tensor) -> Tensor:
-        theta, log_jacobian = theta_map(x)
-        return _in_batches(marginal, theta) + log_jacobian
-
-    theta, _ = theta_map(rough_draws(log_prob, len(marginal.theta), generator))
-    return SignedRootMap.of(Slices.of_draws(theta))
 
 
 def _in_batches(marginal: Marginal, theta: Tensor) -> Tensor:

@@ -31,6 +31,11 @@ ROW_COST, SWEEP_COST = 5, 40
 EXACT_COST = 1.5e5  # for each point, up to which a family other than the Gaussian is drawn exactly
 LAST_RESORT = 3e6  # and up to which any is, if the emulator's error is over:
 ACCEPTABLE = 0.05
+MOST_EXACT_EFFECTS = 20_000  # since exact draws keep them all
+TOO_INTRICATE = (
+    "The sds and correlations of the groups depend on each other in ways that a model this large cannot follow, so "
+    "the posterior may be off by {:.0%} of an sd. Drop a correlation with ||, or a term with few levels."
+)
 MODE_TOLERANCE = 1e-10
 PERFECT = 100  # times the floor under the residuals
 
@@ -66,17 +71,12 @@ def run_collapsed(
     bar.set_description_str("Draws", refresh=False)
     if not is_exact:
         found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, settings.draws, generator, bar.update)
-        is_good = found is not None and peak.converged and found.error <= ACCEPTABLE
-        if found is not None and (is_good or cost > LAST_RESORT):
+        is_good = peak.converged and found.error <= ACCEPTABLE
+        if is_good or cost > LAST_RESORT or problem.design.structure.size > MOST_EXACT_EFFECTS:
             report = replace(report, method="marginal" if is_gaussian else "ep", guide_error=found.error)
             warn_unconverged(report)
             if found.error > ACCEPTABLE:
-                warn(
-                    f"The sds and correlations of the groups depend on each other in ways that a model this large "
-                    f"cannot follow, so the posterior may be off by {found.error:.0%} of an sd. Drop a correlation "
-                    "with ||, or a term with few levels.",
-                    ConvergenceWarning,
-                )
+                warn(TOO_INTRICATE.format(found.error), ConvergenceWarning)
             return Outcome(all_in_chains(found.draws), found.means, losses, replace(report, converged=is_good))
     return draw_exactly(peak, settings.draws, Outcome({}, {}, losses, report), generator, bar)
 

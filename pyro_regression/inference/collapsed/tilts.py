@@ -4,35 +4,37 @@ Let q be the working model's Normal given θ, and δᵢ the error of its i-th qu
 
     eᵢ = meanᵢ + ownᵢ · z + otherᵢ · ξᵢ,
 
-where z is the noise of its level's first effect in the finest factor, given all else, and ξᵢ stands for the rest. The
+where z is the noise of its level's effects in the finest factor, given all else, and ξᵢ stands for the rest. The
 rows of a level are tilted together, by nested quadrature:
 
     mass = E_z Πᵢ E_ξ exp δᵢ.
 
 Row by row, as is usual, would miss that they all say the same, as do the zeros of a patient who is never ill. Each new
 quadratic is the regression of the row's score on eᵢ under that tilt. By Stein's identity, those match the tilt's mean
-and variance. With a single scalar factor, this is adaptive Gauss–Hermite quadrature (Pinheiro and Bates 1995).
+and variance. With a single factor, this is adaptive Gauss–Hermite quadrature (Pinheiro and Bates 1995).
 
 A prior's values are tilted one by one, and matched by their moments, since a Laplace prior's score has a step.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
 from pyro_regression.inference.density.expectation import LEAST_VARIANCE
 from pyro_regression.linalg.blocked import summed
 from pyro_regression.linalg.dense import eye
-from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_quadrature
+from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_quadrature, product_quadrature
 from pyro_regression.model import Sites
 from pyro_regression.tensors import PIECE_NUMBERS, total
 
 # For an sd under each limit, in units of the likelihood's own features, the nodes that give moments to about 0.1%.
 ORDERS = ((0.1, 2), (0.3, 3), (0.7, 5), (1.2, 8), (2.0, 16))
-MOST_OTHER_NODES = 6
+MOST_OWN_NODES, MOST_OTHER_NODES = (HIGHEST_ORDER, 5, 3), 6  # further effects of a level count among the rest
 NEGLIGIBLE = 0.1  # `other`, as a share of `own`, that needs no nodes
 TYPICAL = 0.99  # the quantile of the rows' sds that sets the orders
 NARROWEST = 0.1  # the least share of its variance that a tilt is taken to leave, since nodes cannot resolve less
@@ -55,34 +57,44 @@ class _Piece(NamedTuple):
 
 class RowNodes(NamedTuple):
     mean: Tensor
-    own: Tensor
+    own: Tensor  # (entry of z, row)
     other: Tensor
-    orders: tuple[int, int]  # for z and for ξ
+    orders: tuple[int, ...]  # for each entry of z, and for ξ
 
     @classmethod
     def of(cls, conditional: Conditional, variance: Tensor, working: WorkingModel) -> Self:
-        problem, of_effects = working.problem, conditional.of_effects
-        finest = problem.design.factors[0]
+        design, of_effects = working.problem.design, conditional.of_effects
         b = conditional.mean_b()
-        (mean,) = problem.design.times(conditional.given(b)[:, :-1], conditional.mean_effects(b))
-        own = (of_effects.noise_sd * of_effects.factor.first_sds[0])[finest.codes] * finest.columns[0]
-        other = (variance - own.square()).clamp(min=LEAST_VARIANCE).sqrt()
+        given = conditional.given(b)
+        (mean,) = design.times(given[:, :-1], conditional.mean_effects(b))
 
-        feature = of_effects.noise_sd if problem.model.family.link == "identity" else 1.0
-        sizes = torch.stack([own.abs() / feature, other / feature, other / own.abs()])
-        of_own, of_other, ratio = sizes.kthvalue(int(TYPICAL * (len(mean) - 1)) + 1).values.tolist()
-        other_order = 1 if ratio < NEGLIGIBLE else min(_order(of_other), MOST_OTHER_NODES)
-        return cls(mean, own, other, (_order(of_own), other_order))
+        finest, size = design.factors[0], design.structure.size
+        width = min(finest.shape.width, len(MOST_OWN_NODES))
+        unit_noise = pad(eye(width, b).repeat_interleave(finest.levels, dim=1), (0, size - width * finest.levels))
+        own = finest.times(of_effects.effects(unit_noise, 0 * given.expand(width, -1))[0])
+        own_variance = own.square().sum(0)
+        other = (variance - own_variance).clamp(min=LEAST_VARIANCE).sqrt()
 
-    def at_least(self, orders: tuple[int, int]) -> Self:
-        return self._replace(orders=(max(self.orders[0], orders[0]), max(self.orders[1], orders[1])))
+        feature = of_effects.noise_sd if working.problem.model.family.link == "identity" else 1.0
+        sizes = torch.vstack([own.abs() / feature, other / feature, other * own_variance.rsqrt()])
+        *sds, ratio = sizes.kthvalue(int(TYPICAL * (len(mean) - 1)) + 1).values.tolist()
+        most = (*MOST_OWN_NODES[:width], 1 if ratio < NEGLIGIBLE else MOST_OTHER_NODES)
+        return cls(mean, own, other, tuple(min(_order(sd), limit) for sd, limit in zip(sds, most, strict=True)))
+
+    def at_least(self, orders: tuple[int, ...]) -> Self:
+        return self._replace(orders=tuple(map(max, self.orders, orders)))
+
+    def of_first_effect(self) -> Self:
+        """With only the first entry of z, and the others counted among the rest."""
+        other = torch.vstack([self.own[1:], self.other]).norm(dim=0)
+        return self._replace(own=self.own[:1], other=other, orders=(self.orders[0], max(self.orders[1:])))
 
     @property
     def numbers(self) -> int:
-        return self.orders[0] * self.orders[1] * len(self.mean)
+        return math.prod(self.orders) * len(self.mean)
 
     def log_masses(self, working: WorkingModel, sites: Sites, z: Tensor) -> Tensor:
-        """log Πᵢ E_ξ exp δᵢ (z, batch, level)."""
+        """log Πᵢ E_ξ exp δᵢ (node, batch, level), at nodes z (node, entry)."""
         by_level = []
         for piece in self._pieces(working, z):
             errors = working.row_errors(self.mean[piece.rows] + piece.deviations, sites, piece.rows)
@@ -91,18 +103,18 @@ class RowNodes(NamedTuple):
 
     def log_mass(self, working: WorkingModel, sites: Sites) -> Tensor:
         """Of all the levels, for a batch of the family's parameters."""
-        z, weights = normal_quadrature(self.orders[0], self.mean.device)
+        z, weights = self._own_rule
         return (self.log_masses(working, sites, z) + weights.log()[:, None, None]).logsumexp(0).sum(1)
 
     def tilt(self, working: WorkingModel, sites: Sites) -> Tilt:
-        z, _ = normal_quadrature(self.orders[0], self.mean.device)
+        z, _ = self._own_rule
         by_piece = [self._tilted(working, sites, piece) for piece in self._pieces(working, z)]
         log_masses, moments = zip(*by_piece, strict=True)
         shift, variance, slope, covariance = torch.cat(moments, dim=1)
 
         information = working.problem.model.information(sites)
         old = working.rows.over(1 / information)
-        old_variance = self.own.square() + self.other.square()
+        old_variance = self.own.square().sum(0) + self.other.square()
         precision = old.precision - (covariance + old.precision * variance) / variance.maximum(NARROWEST * old_variance)
         new = Working.with_slope(self.mean + shift, slope, precision)
 
@@ -121,10 +133,10 @@ class RowNodes(NamedTuple):
         errors.nan_to_num_(-torch.inf, neginf=-torch.inf)
 
         by_row = self._over_other(errors)
-        _, z_weights = normal_quadrature(self.orders[0], e.device)
+        _, z_weights = self._own_rule
         by_level = summed(by_row, piece.codes, piece.levels) + z_weights.log()[:, None, None]
         weights = by_level.softmax(0).gather(2, piece.codes.expand_as(by_row))[:, None]
-        if self.orders[1] > 1:
+        if self.orders[-1] > 1:
             weights = weights * (errors + self._other_log_weights).softmax(1).nan_to_num_()
 
         (scores,) = torch.autograd.grad(log_probs, e, weights)
@@ -135,17 +147,21 @@ class RowNodes(NamedTuple):
         return by_level.logsumexp(0).sum(), torch.stack(moments)
 
     def _over_other(self, errors: Tensor) -> Tensor:
-        return errors[:, 0] if self.orders[1] == 1 else (errors + self._other_log_weights).logsumexp(1)
+        return errors[:, 0] if self.orders[-1] == 1 else (errors + self._other_log_weights).logsumexp(1)
+
+    @property
+    def _own_rule(self) -> tuple[Tensor, Tensor]:
+        return product_quadrature(self.orders[:-1], self.mean.device)
 
     @property
     def _other_log_weights(self) -> Tensor:
-        return normal_quadrature(self.orders[1], self.mean.device)[1].log()[:, None, None]
+        return normal_quadrature(self.orders[-1], self.mean.device)[1].log()[:, None, None]
 
     def _pieces(self, working: WorkingModel, z: Tensor) -> Iterator[_Piece]:
         problem = working.problem
-        xi, _ = normal_quadrature(self.orders[1], z.device)
+        xi, _ = normal_quadrature(self.orders[-1], z.device)
         for rows, levels in problem.whole_levels(PIECE_NUMBERS // 2 // (len(z) * len(xi))):
-            deviations = (z[:, None, None, None] * self.own[rows]).addcmul(xi[:, None, None], self.other[rows])
+            deviations = (z @ self.own[:, rows])[:, None, None].addcmul(xi[:, None, None], self.other[rows])
             yield _Piece(rows, problem.design.factors[0].codes[rows] - levels.start, len(levels), deviations)
 
 

@@ -19,7 +19,8 @@ PILOT = 500  # proposals
 LEAST_EFFICIENCY = 0.2  # the effective sample size for each proposal, below which HMC is faster
 PILOT_EFFICIENCY = 0.15  # the same before the proposal is fitted
 PRIOR_DRAWS = 50  # that the standard Normal counts for, beside the pilot
-ROUGH_DRAWS, WIDENING = 1500, 1.15
+TRUNCATED = 40  # the largest weights, which are cut down to the least of them
+WIDENING = 1.25  # of a proposal that is not fitted, so that it reaches what its map has missed
 EFFECTIVE_SHARE = 0.75  # of the draws: the effective sample size to reach
 
 
@@ -72,12 +73,12 @@ def resample(
 
 
 @torch.no_grad()
-def rough_draws(log_prob: Callable[[Tensor], Tensor], size: int, generator: torch.Generator) -> Tensor:
-    """To fit a better proposal to. The weights are truncated (Ionides 2008), so that no few draws take over."""
+def rough_draws(log_prob: Callable[[Tensor], Tensor], size: int, count: int, generator: torch.Generator) -> Tensor:
+    """From as many proposals. The weights are truncated (Ionides 2008), so that no few of them take over."""
     zeros = torch.zeros(size, dtype=torch.float64, device=generator.device)
-    x, log_weights = _Proposal(zeros, WIDENING * eye(size, zeros)).weighed(log_prob, ROUGH_DRAWS, size, generator)
-    cap = log_weights.topk(round(ROUGH_DRAWS**0.5)).values[-1]
-    return x[_systematic(log_weights.clamp(max=cap).softmax(0), ROUGH_DRAWS, generator)]
+    x, log_weights = _Proposal(zeros, WIDENING * eye(size, zeros)).weighed(log_prob, count, size, generator)
+    cap = log_weights.topk(TRUNCATED).values[-1]
+    return x[_systematic(log_weights.clamp(max=cap).softmax(0), count, generator)]
 
 
 def _systematic(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:

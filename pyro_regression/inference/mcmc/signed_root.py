@@ -13,15 +13,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pyro_regression.inference.mcmc.importance import rough_draws
 from pyro_regression.linalg.dense import eye
 
 RINGS = (1.1, 2.3, 3.6)  # the r to aim for at each side of the peak, in r's own sds
 SCORES = (-2.6, -1.8, -0.9, 0.0, 0.9, 1.8, 2.6)  # at which draws give their quantiles
+REFINING_DRAWS = 1500
 MOST_GROWTH, LONGEST_STEP = 3.0, 4.0  # from one ring to the next: in proportion, and in θ
 LEAST_RISE, MOST_RISE = 0.1, 20.0  # in r from one ring to the next, which keeps the map one to one
 
@@ -62,25 +63,6 @@ class Slices(NamedTuple):
         correlation = torch.atleast_2d(scores.T.corrcoef()).lerp(eye(len(median), theta), 1 / len(theta))
         return cls(median, torch.linalg.inv(correlation), quantiles - median[:, None], roots)
 
-    def emulator(self) -> Callable[[Tensor], Tensor]:
-        """The approximation above, less log p(θ*), for a batch of θ. Beyond the slices r goes on as a line."""
-        from scipy.interpolate import CubicSpline  # slow to import, so only where it is used
-
-        points = zip(self.offsets.cpu().numpy(), self.roots.cpu().numpy(), strict=True)
-        curves = [CubicSpline(offsets, roots, bc_type="natural") for offsets, roots in points]
-
-        def root(curve: CubicSpline, offset: np.ndarray) -> np.ndarray:
-            inside = offset.clip(curve.x[0], curve.x[-1])
-            end_slopes = (curve(curve.x[[1, -1]]) - curve(curve.x[[0, -2]])) / np.diff(curve.x)[[0, -1]]
-            return curve(inside) + np.where(offset < 0, *end_slopes) * (offset - inside)
-
-        def log_prob(theta: Tensor) -> Tensor:
-            offsets = (theta - self.peak).cpu().numpy().T
-            r = theta.new_tensor(np.array(list(map(root, curves, offsets))).reshape(offsets.shape).T)
-            return torch.linalg.vecdot(r @ self.correlation, r) / -2
-
-        return log_prob
-
 
 def _both_sides(rings: list[Tensor]) -> Tensor:
     """(axis, point), from the sizes (side, axis) at the peak and in each ring."""
@@ -108,6 +90,19 @@ class SignedRootMap:
         values, vectors = torch.linalg.eigh(slices.correlation)
         factor = vectors * values.rsqrt() @ vectors.T  # symmetric, so that each entry of the noise keeps to its axis
         return cls(factor, slices.peak - at_zero, slopes[:, 0], knots, bends)
+
+    def draws(self, log_prob: Callable[[Tensor], Tensor], count: int, generator: torch.Generator) -> Tensor:
+        """`rough_draws` of θ, from a density that this map is close to."""
+
+        def of_noise(noise: Tensor) -> Tensor:
+            theta, log_jacobian = self(noise)
+            return log_prob(theta) + log_jacobian
+
+        return self(rough_draws(of_noise, len(self.origin), count, generator))[0]
+
+    def refined(self, log_prob: Callable[[Tensor], Tensor], generator: torch.Generator) -> Self:
+        """Two sds that explain the same variation lie on a bent ridge, whose ends no slice through the peak sees."""
+        return self.of(Slices.of_draws(self.draws(log_prob, REFINING_DRAWS, generator)))
 
     def __call__(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """θ, and the log Jacobian up to a constant."""
