@@ -119,7 +119,8 @@ def show(table):
             return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 1 else f"{value:.3g}"
         return "" if pd.isna(value) else f"{value:,}" if isinstance(value, int) else str(value)
 
-    table = table.assign(MB=table.MB.clip(lower=0).round() + 0.0)
+    if "MB" in table:
+        table = table.assign(MB=table.MB.clip(lower=0).round() + 0.0)
     if "problem" in table:
         table["problem"] = table.problem.mask(table.problem.duplicated())
     for row in [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]:

@@ -6,10 +6,11 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from helpers import conjugate, make_survey
+from helpers import conjugate, make_grouped, make_survey
 
 import pyro_regression as pr
 from pyro_regression import pipeline, randomness
+from pyro_regression.inference.collapsed import cells, run
 
 matplotlib.use("Agg")
 torch.set_num_threads(1)  # two run 10 to 50 times slower as soon as another process takes a core
@@ -47,6 +48,19 @@ def linear(rng):
 @pytest.fixture
 def survey(rng):
     return make_survey(rng)
+
+
+@pytest.fixture
+def grouped(rng):
+    return make_grouped(rng)[0]
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    """Models with group effects take the route of those that are too large for exact draws."""
+    for name in ("CHEAP", "EXACT_COST", "LAST_RESORT"):
+        monkeypatch.setattr(run, name, 0)
+    monkeypatch.setattr(cells, "CELL_BUDGET", 0)
 
 
 @pytest.fixture

@@ -15,6 +15,12 @@ def simulate(family, rng, rows=150, columns=2):
     """X, y and the per-row keywords that the family needs."""
     X = rng.standard_normal((rows, columns)) + 1
     eta = 0.2 + X @ np.resize([0.5, -0.4], columns)
+    return X, *respond(family, eta, rng)
+
+
+def respond(family, eta, rng):
+    """y, and the per-row keywords."""
+    rows = len(eta)
     p, mean, trials = special.expit(eta), np.exp(eta), rng.integers(1, 9, rows)
     y = {
         "gaussian": lambda: eta + 0.7 * rng.standard_normal(rows),
@@ -26,7 +32,7 @@ def simulate(family, rng, rows=150, columns=2):
         "gamma": lambda: rng.gamma(4, mean / 4),
         "beta": lambda: rng.beta(8 * p, 8 * (1 - p)),
     }[family]()
-    return X, y.astype(float), {"trials": trials.astype(float)} if family == "binomial" else {}
+    return y.astype(float), {"trials": trials.astype(float)} if family == "binomial" else {}
 
 
 def make_survey(rng):
@@ -35,6 +41,14 @@ def make_survey(rng):
     frame["g"], frame["flag"] = rng.choice(["a", "b", "c"], 300), rng.random(300) < 0.4
     eta = np.log(frame.x) + 0.5 * (frame.g == "b") * frame.z + np.sin(2 * frame.u) / 2
     return frame.assign(y=eta + 0.3 * rng.standard_normal(300), count=rng.poisson(frame.exposure * np.exp(eta)))
+
+
+def make_grouped(rng, family="gaussian", rows=120, levels=8):
+    """Ids 10, 20, … in g, whose intercepts and slopes vary, crossed with four letters in h. And the keywords."""
+    g, h, x = np.arange(rows) % levels, rng.integers(4, size=rows), rng.normal(1, 1, rows)
+    eta = 0.3 * x + rng.normal(0, 0.7, levels)[g] + rng.normal(0, 0.3, levels)[g] * x + rng.normal(0, 0.4, 4)[h]
+    y, per_row = respond(family, eta, rng)
+    return pd.DataFrame({"y": y, "x": x, "g": 10 * (g + 1), "h": np.array(list("abcd"))[h]}), per_row
 
 
 def scipy_distribution(family, eta, sigma=None, df=None, shape=None, precision=None, trials=None):

@@ -7,7 +7,7 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from helpers import FAMILIES, GUIDES, assert_matches, estimates, simulate
+from helpers import FAMILIES, GUIDES, assert_matches, estimates, make_grouped, simulate
 from scipy import sparse
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,9 +15,11 @@ from torch.utils._pytree import tree_leaves
 
 import pyro_regression as pr
 from pyro_regression import hardware
-from pyro_regression.data import designs, rows
+from pyro_regression.data import designs, indexed, rows
+from pyro_regression.inference.collapsed import emulation
 from pyro_regression.inference.mcmc import chains, correction
 from pyro_regression.inference.mcmc.hmc import Kernel
+from pyro_regression.linalg import patterns
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
@@ -65,6 +67,45 @@ def everything(family, options, rng, shape, device):
 def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng, short_chains):
     with torch.device("meta"), NoStrayTensors():
         everything(family, options | short_chains, rng, shape, "cpu")
+
+
+GROUP_CASES = [("gaussian", "auto"), ("negative_binomial", "auto"), ("bernoulli", "normal"), ("poisson", "delta")]
+
+
+def with_groups(family, guide, device):
+    frame, _ = make_grouped(np.random.default_rng(0), family)
+    options = {"family": family, "prior": pr.Laplace(), "guide": guide, "seed": 0, "device": device}
+    fit = pr.fit("y ~ x + (x | g) + (1 | h)", frame, **options)
+    optim = pyro.optim.SGD({"lr": 1e-6})
+    pr.run_svi(fit.model, pr.make_guide(fit.model), frame, optim=optim, num_steps=2, draws=9, device=device)
+    assert np.isfinite(fit.predict(groups="new")).all()
+    return fit
+
+
+@pytest.mark.parametrize(("family", "guide"), GROUP_CASES)
+def test_group_effects_make_no_tensor_on_the_default_device(family, guide):
+    with torch.device("meta"), NoStrayTensors():
+        with_groups(family, guide, "cpu")
+
+
+def test_emulation_and_sparse_crossings_make_no_tensor_on_the_default_device(emulated, monkeypatch):
+    monkeypatch.setattr(indexed, "SMALL_COST", 0)
+    monkeypatch.setattr(patterns, "PAIR_COST", 0.01)
+    monkeypatch.setattr(emulation, "GOOD", 0)
+    monkeypatch.setattr(emulation, "PLACES_PER_ENTRY", (2,))
+    with torch.device("meta"), NoStrayTensors():
+        assert with_groups("poisson", "auto", "cpu").diagnostics.method == "ep"
+
+
+@needs_cuda
+@pytest.mark.parametrize(("family", "guide"), GROUP_CASES)
+@pytest.mark.parametrize("is_large", [False, True])
+def test_cuda_agrees_with_the_cpu_on_group_effects(family, guide, is_large, request):
+    if is_large:
+        request.getfixturevalue("emulated")
+    cpu, cuda = (with_groups(family, guide, on) for on in ("cpu", "cuda"))
+    assert cuda.diagnostics.device.startswith("cuda")
+    np.testing.assert_allclose(estimates(cuda), estimates(cpu), atol=1e-6 if guide == "delta" else 0.05)
 
 
 class HostReads(TorchFunctionMode):

@@ -45,7 +45,7 @@ def test_page(page):
     exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("name", ["quickstart", "polynomial", "plain_pyro", "learned_scale"])
+@pytest.mark.parametrize("name", ["quickstart", "polynomial", "plain_pyro", "learned_scale", "multilevel"])
 def test_example_prints_and_draws(run, name, monkeypatch):
     monkeypatch.setattr(correction, "GOOD", correction.USABLE)  # chains stop as soon as they would not warn
     assert len(run(f"examples/{name}.py")[1].splitlines()) >= 3
@@ -60,8 +60,12 @@ def test_map_example_equals_scikit_learn(run, name):
 def test_wine_example_agrees_four_ways(run, rng):
     price = rng.lognormal(3.3, 0.6, 500)
     reviews = pd.DataFrame({"points": np.round(78 + 3 * np.log(price) + rng.normal(0, 2.5, 500)), "price": price})
+    variety = rng.integers(20, size=500)
+    reviews = reviews.assign(variety=variety, points=reviews.points + np.round(rng.normal(0, 1.5, 20))[variety])
     reviews.mask(rng.random(reviews.shape) < 0.05).to_csv("reviews.csv")
-    slopes = run("examples/wine.py", "reviews.csv")[0]["table"]["slope"]
+    namespace, _ = run("examples/wine.py", "reviews.csv")
+    slopes, (pooled, by_variety) = namespace["table"]["slope"], namespace["errors"].values()
+    assert by_variety < pooled
     np.testing.assert_allclose(slopes, slopes["statsmodels OLS"], rtol=0.005)
 
 

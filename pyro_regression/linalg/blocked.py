@@ -222,4 +222,4 @@ def _add_to_crossed(tail: Tensor, shapes: Sequence[Shape], precisions: Sequence[
         places.append((columns[:, None] * tail.shape[-1] + columns).flatten())
         values.append(precision[..., None].expand(len(tail), -1, -1, shape.levels).flatten(1))
         start += shape.size
-    tail.view(len(tail), -1).index_add_(1, torch.cat(places), torch.cat(values, dim=1))
+    tail.flatten(1).index_add_(1, torch.cat(places), torch.cat(values, dim=1))

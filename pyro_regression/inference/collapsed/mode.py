@@ -4,6 +4,7 @@ Each step goes to the mode of the working model whose quadratics touch the log d
 halved until the density rises. L1 terms are kept as they are, as in `proximal`.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -58,9 +59,9 @@ def find_mode(problem: Problem, theta: Tensor, tolerance: float, start: Point | 
             there = here.towards(full_step, 0.5**halvings)
             if (new_value := value_at(there)) >= value - VALUE_ROUNDING * abs(value):
                 break
-        else:
-            break
-        if not halvings and new_value - value < tolerance:
+        else:  # the step points uphill, so only rounding can hide every rise
+            return Mode(here, value, working.rows, math.isfinite(new_value))
+        if new_value - value < tolerance * 0.5**halvings:
             return Mode(there, new_value, working.rows, True)
         here, value = there, new_value
     return Mode(here, value, working.rows, False)

@@ -52,9 +52,8 @@ def run_collapsed(
     is_exact = settings.correct and cost <= (CHEAP if is_gaussian else EXACT_COST)
 
     shaped = find_shape(problem, theta, FOR_A_START if is_exact else FOR_A_GUIDE, budget)
-    peak, estimate = shaped.peak, shaped.estimate().as_kind(type(guide))
+    peak, estimate = _checked_for_a_perfect_fit(shaped.peak), shaped.estimate().as_kind(type(guide))
     assert estimate.factor is not None
-    _warn_of_a_perfect_fit(peak)
     guide.load(estimate.loc, estimate.factor)
     guide.load_effects(peak.marginal.working.gram)
     grams = guide.grams(problem.model)
@@ -83,8 +82,7 @@ def run_collapsed(
 
 def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Outcome:
     """θ from its marginal posterior, and the mode given that."""
-    peak = find_peak(problem, theta, FOR_A_POINT, budget, with_jacobian=False)
-    _warn_of_a_perfect_fit(peak)
+    peak = _checked_for_a_perfect_fit(find_peak(problem, theta, FOR_A_POINT, budget, with_jacobian=False))
     theta = peak.marginal.theta
     mode = find_mode(problem, theta, MODE_TOLERANCE)
     (b,), effects = mode.point
@@ -102,10 +100,14 @@ def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Out
     )
 
 
-def _warn_of_a_perfect_fit(peak: Peak) -> None:
+def _checked_for_a_perfect_fit(peak: Peak) -> Peak:
+    """Its sigma is then found from rounding errors, and no closer peak is to be had."""
     working = peak.marginal.working
     problem, y_square = working.problem, working.gram.matrix.tail[-1, -1]
-    if problem.model.family.least_squares and len(problem.model.free):
-        variance = 1 / problem.model.information(problem.sites(peak.marginal.theta))
-        if problem.count * variance <= PERFECT * RESIDUAL_FLOOR * y_square:
-            warn(PERFECT_FIT.format("sigma is at rounding level") + " Or does it vary only between the groups?")
+    if not (problem.model.family.least_squares and len(problem.model.free)):
+        return peak
+    variance = 1 / problem.model.information(problem.sites(peak.marginal.theta))
+    if problem.count * variance > PERFECT * RESIDUAL_FLOOR * y_square:
+        return peak
+    warn(PERFECT_FIT.format("sigma is at rounding level") + " Or does it vary only between the groups?")
+    return peak._replace(converged=True)
