@@ -38,7 +38,7 @@ def grouping_factor(fit: Result, name: str | None) -> GroupEffects:
     if name is None and len(terms) == 1:
         return next(iter(terms.values()))
     if not isinstance(name, str) or name not in terms:
-        raise ValueError(f"Name one of the grouping factors, {listing(terms)}, not {name!r}.")
+        raise ValueError(f"factor must be one of the grouping factors, {listing(terms)}, but is {name!r}.")
     return terms[name]
 
 

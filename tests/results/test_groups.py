@@ -148,5 +148,7 @@ def test_effect_plots_never_average_ids(fit, frame):
         y, fit.predict({"x": x}, groups="zero") + effects[30, "intercept"] + effects[30, "x"] * x
     )
     assert [label.get_text() for label in fit.plot_effect("g").get_xticklabels()] == [str(10 * n) for n in range(1, 9)]
+    many = pr.fit("y ~ x + (1 | id)", frame.assign(id=frame.index % 30), guide="delta")
+    assert len(many.plot_effect("x", by="id").lines) == 30
     assert fit.plot_ppc().has_data()
     assert fit.plot_residuals().has_data()

@@ -49,7 +49,7 @@ def _columns(varying: Varying, design: CodedTerms, name: str) -> list[tuple[str,
     terms = [tuple(factor.label for factor in term) for term in varying.terms]
     for label in (label for term in terms for label in term):
         if design.factors[label].penalized is not None or label.startswith("offset("):
-            raise ValueError(f"{label} cannot vary by {name!r}. For a curve per level, write s(x, by={name}).")
+            raise ValueError(f"{label} cannot vary by {name!r}. For a curve per level, write s(x, by=C({name})).")
     slopes = design._replace(terms=terms, has_intercept=varying.has_intercept)
     if slopes.width > MOST_COLUMNS:
         raise ValueError(

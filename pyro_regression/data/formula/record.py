@@ -16,6 +16,9 @@ def formula_record(formula: Formula) -> dict[str, Any]:
             f"The formula takes {borrowed[0]!r} from your program, so it cannot be saved. Write out its value, "
             "or compute the term as a column of the frame."
         )
+    for group in formula.groups:
+        if any(isinstance(label, tuple) for level in group.levels or () for label in level):
+            raise ValueError(f"The ids of {group.name!r} are tuples, which cannot be saved; write (1 | a:b) for pairs.")
     return {
         "text": formula.text,
         "columns": formula.columns,

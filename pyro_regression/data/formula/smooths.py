@@ -33,9 +33,9 @@ class Smooth(dict[str, np.ndarray]):
 
 
 @stateful_transform
-def smooth(x: Any, *more: Any, k: int = BASIS_SIZE, by: Any = None, _state: dict[str, Any]) -> Smooth:
-    if more:
-        raise ValueError("s takes one variable, and then only k= and by=.")
+def smooth(x: Any, *more: Any, k: int = BASIS_SIZE, by: Any = None, _state: dict[str, Any], **others: Any) -> Smooth:
+    if more or others:
+        raise ValueError("s takes one variable, and then only k= and by=. For bs='re', write (1 | g).")
     if not isinstance(k, Integral) or k < SMALLEST_BASIS:
         raise ValueError(f"k must be a whole number from {SMALLEST_BASIS} up, not {k!r}.")
     if not is_numeric(pd.Series(x)):

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from pyro_regression.model import Sites
 
-MOST_EFFECT_NUMBERS = 2**24  # draws × effects that a fit keeps, unless that would be fewer draws than:
-FEWEST_KEPT = 256
+MOST_EFFECT_NUMBERS = 2**24  # draws × effects that a fit keeps
+FEWEST_KEPT = 256  # draws of the effects, however many those are
 MOST_CELLS, FEWEST_CELLS = 256, 8
 CELLS_PER_ENTRY = 5  # of θ, at least
 CELL_BUDGET = 2e7  # entry-wise operations that may go into more cells than that

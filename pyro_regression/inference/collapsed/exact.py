@@ -1,5 +1,6 @@
 """Draw from the exact posterior: by importance resampling where that works, and otherwise by HMC."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from pyro_regression.inference.collapsed.emulator import Emulator
 from pyro_regression.inference.collapsed.marginal import Marginal
 from pyro_regression.inference.collapsed.peak import Peak
 from pyro_regression.inference.collapsed.skew import Skew
@@ -23,13 +25,16 @@ REFINEMENTS = 2  # of θ's map, where its slices were not enough
 FIRST_STEPS = 2  # in a trajectory
 
 
-def draw_exactly(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm) -> Outcome:
+def draw_exactly(
+    peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm, *, with_chains: bool
+) -> Outcome | None:
+    """None, where it would take chains and those are not allowed."""
     marginal = peak.marginal
-    of_theta = partial(_in_batches, marginal)
-    slices = Slices.of(of_theta, marginal.theta, peak.value, peak.inverse)
+    slices = Slices.of(partial(_in_batches, marginal), marginal.theta, peak.value, peak.inverse)
     density = Collapsed(marginal.working, SignedRootMap.of(slices), Skew.of(marginal)).with_response(generator)
     found = _resampled(density, max(count, FEWEST_DRAWS), generator, bar)
     if found is None and len(marginal.theta):
+        of_theta = _rough_log_prob(marginal, slices)
         for _ in range(REFINEMENTS):
             density = replace(density, theta_map=density.theta_map.refined(of_theta, generator))
         density = density.with_response(generator)
@@ -45,6 +50,8 @@ def draw_exactly(peak: Peak, count: int, so_far: Outcome, generator: torch.Gener
         report = replace(so_far.diagnostics, method="resampling", converged=True, ess=found.ess)
         return Outcome(all_in_chains({name: x[:count] for name, x in draws.items()}), means, so_far.losses, report)
 
+    if not with_chains:
+        return None
     bar.set_description_str("HMC", refresh=False)
     size, chains = sum(density.sizes), CHAINS_IF_TINY if density.numbers <= FEW_NUMBERS else CHAINS
     target = Target(density.log_prob, size, sites, chains, FIRST_STEPS, is_partial=size < sum(density.whole_sizes))
@@ -57,6 +64,21 @@ def _resampled(density: Collapsed, count: int, generator: torch.Generator, bar: 
         return torch.cat([density.log_prob(piece) for piece in x.split(density.batch_size)])
 
     return resample(log_prob, sum(density.sizes), density.sizes[0], count, generator)
+
+
+def _rough_log_prob(marginal: Marginal, slices: Slices) -> Callable[[Tensor], Tensor]:
+    """The family's parameters would need every row's quadrature for every θ, so they follow their slices instead."""
+    model = marginal.working.problem.model
+    if marginal.nodes is None or not len(model.free):
+        return partial(_in_batches, marginal)
+    emulator, untilted = Emulator.of(slices, model.layout), replace(marginal, nodes=None)
+    is_of_family = torch.arange(len(slices.peak), device=slices.peak.device) < len(model.free)
+
+    def log_prob(theta: Tensor) -> Tensor:
+        of_family = emulator(theta.where(is_of_family, slices.peak))
+        return of_family + _in_batches(untilted, slices.peak.where(is_of_family, theta))
+
+    return log_prob
 
 
 def _in_batches(marginal: Marginal, theta: Tensor) -> Tensor:

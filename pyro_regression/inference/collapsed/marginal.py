@@ -22,8 +22,8 @@ from pyro_regression.inference.density.expectation import gradients
 from pyro_regression.tensors import PIECE_NUMBERS
 
 MOST_SWEEPS = 100
-SLOW = 0.8  # a sweep that leaves more than this share of the mismatch multiplies the rate by:
-DAMPING, LEAST_RATE = 0.6, 0.1
+SLOW = 0.8  # the share of the mismatch that a sweep may leave
+DAMPING, LEAST_RATE = 0.6, 0.1  # a slower sweep multiplies the rate by the first
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +34,26 @@ class Marginal:
     theta: Tensor
     log_mass: Tensor | float = 0.0  # of the tilts, without the rows' where that depends on θ
     nodes: RowNodes | None = None  # unless the rows are Gaussian
+    keeps_orders: bool = False  # of the quadrature as it moves, so that its values can be compared closely
     converged: bool = True
+
+    def given(self, theta: Tensor) -> Conditional:
+        """At a batch of θ. The family's parameters move only the tilt, whose nodes belong to the present ones."""
+        if self.nodes is None:
+            return self.working.given(theta)
+        count = len(self.working.problem.model.free)
+        return self.working.given(torch.cat([self.theta[:count].expand(len(theta), -1), theta[:, count:]], dim=1))
 
     def log_prob(self, theta: Tensor, with_jacobian: bool = True) -> Tensor:
         """At a batch of θ, with the quadratics as they are. It is right to first order about this one."""
-        return self.log_prob_of(self.working.given(theta), theta, with_jacobian)
+        return self.log_prob_of(self.given(theta), theta, with_jacobian)
 
     def log_prob_of(self, conditional: Conditional, theta: Tensor, with_jacobian: bool = True) -> Tensor:
-        problem, sites = self.working.problem, conditional.sites
+        problem = self.working.problem
+        sites = problem.sites(theta)
         value = conditional.log_normaliser + problem.log_hyperprior(theta, sites, with_jacobian) + self.log_mass
         if self.nodes is not None and len(problem.model.free):
-            return value + self.nodes.log_mass(self.working, sites)
+            return value + self.nodes.log_mass(problem, sites)
         return value
 
     @property
@@ -91,7 +100,7 @@ def _sweep(last: Marginal, rows: Working, priors: tuple[Working, ...], theta: Te
         conditional = working.given(theta[None])
     else:
         working, nodes, conditional = _with_nodes(last, rows, priors, theta)
-        of_rows, rows, mismatch = nodes.tilt(working, conditional.sites)
+        of_rows, rows, mismatch = nodes.tilt(problem, conditional.sites)
         log_mass = log_mass if len(problem.model.free) else of_rows
 
     matched = list(priors)
@@ -101,7 +110,7 @@ def _sweep(last: Marginal, rows: Working, priors: tuple[Working, ...], theta: Te
             matched[at] = tilt.matched
             log_mass = log_mass + tilt.log_mass
             mismatch = mismatch + tilt.mismatch
-    return _Sweep(Marginal(working, theta, log_mass, nodes), rows, matched, float(mismatch))
+    return _Sweep(Marginal(working, theta, log_mass, nodes, last.keeps_orders), rows, matched, float(mismatch))
 
 
 def _with_nodes(
@@ -114,6 +123,8 @@ def _with_nodes(
     (by_precision,) = gradients(log_det.sum(), [precision])
     with torch.no_grad():
         nodes = RowNodes.of(conditional, 2 * by_precision / conditional.of_effects.information, working)
-    if last.nodes is not None and last.theta is theta:  # orders that went up and down would never let it settle
-        nodes = nodes.at_least(last.nodes.orders)
+    if last.nodes is not None and last.keeps_orders:
+        nodes = nodes._replace(orders=last.nodes.orders)
+    elif last.nodes is not None and last.theta is theta:  # orders that went up and down would never let it settle
+        nodes = nodes._replace(orders=tuple(map(max, nodes.orders, last.nodes.orders)))
     return working.detached(), nodes, conditional

@@ -5,6 +5,7 @@ a mean that follows θ by the slope K. In the blocks of `Hessian` that is  C = �
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -119,13 +120,20 @@ def _climbed(start: Peak, precision: Precision, budget: Budget, with_jacobian: b
             "orders of magnitude from the size of the effects?"
         )
     top, inverse, converged = climb(search, first, start.inverse)
-    return Peak(top.state, top.value, top.gradient, inverse, converged and top.state.converged, losses)
+    return Peak(
+        replace(top.state, keeps_orders=True),
+        top.value,
+        top.gradient,
+        inverse,
+        converged and top.state.converged,
+        losses,
+    )
 
 
 def _derivatives(marginal: Marginal, theta: Tensor, with_jacobian: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """For a batch of θ: the values, their gradients, and the means of b."""
     leaf = theta.clone().requires_grad_()
-    conditional = marginal.working.given(leaf)
+    conditional = marginal.given(leaf)
     values = marginal.log_prob_of(conditional, leaf, with_jacobian)
     with torch.no_grad():
         b = conditional.mean_b()

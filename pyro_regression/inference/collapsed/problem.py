@@ -73,6 +73,8 @@ class Problem:
     rows: Block  # without X and the offset. Unless they are Gaussian, they are in the order of the finest factor
     base: Tensor  # (row): the offset, and the linear predictor where b is zero
     count: float  # the sum of the weights
+    # Of y's sum of squares, from which the residuals' is found by subtraction. Adding this much keeps that positive.
+    residual_floor: float = 1e-13
 
     @classmethod
     def of(cls, model: Model, rows: Source) -> Self:

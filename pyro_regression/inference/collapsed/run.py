@@ -19,25 +19,28 @@ from pyro_regression.inference.collapsed.guided import CHEAP, elbo, with_effects
 from pyro_regression.inference.collapsed.mode import find_mode
 from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, FOR_A_POINT, FOR_A_START, Peak, find_peak, find_shape
 from pyro_regression.inference.collapsed.problem import Problem
-from pyro_regression.inference.collapsed.working import RESIDUAL_FLOOR
 from pyro_regression.inference.identifiability import PERFECT_FIT
-from pyro_regression.inference.outcome import Diagnostics, Outcome, all_in_chains, guide_draws, warn_unconverged
+from pyro_regression.inference.outcome import Diagnostics, Method, Outcome, all_in_chains, guide_draws, warn_unconverged
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Budget
 from pyro_regression.inference.vi.check import Reported, narrowing
 
-# In entry-wise operations. A row's log likelihood costs about this many, and a sweep over it this many times more.
-ROW_COST, SWEEP_COST = 5, 40
-EXACT_COST = 1.5e5  # for each point, up to which a family other than the Gaussian is drawn exactly
-LAST_RESORT = 3e6  # and up to which any is, if the emulator's error is over:
-ACCEPTABLE = 0.05
-MOST_EXACT_EFFECTS = 20_000  # since exact draws keep them all
+# Costs are those of the density at one point, in entry-wise operations.
+ROW_COST = 5  # of a row's log likelihood
+SWEEP_COST = 40  # of fitting the working model, as a multiple of that of the density
+EXACT_COST = 1.5e5  # up to which a family other than the Gaussian is resampled
+CHAIN_COST = 3e4  # up to which HMC comes before emulation, where resampling fails
+LAST_RESORT = 3e6  # up to which exact draws replace those of a poor emulator
+MOST_EXACT_EFFECTS = 20_000  # likewise, since exact draws keep them all
+
+ACCEPTABLE = 0.05  # an emulator's error
+MODE_TOLERANCE = 1e-10
+PERFECT = 100  # times their floor: residuals that are only rounding errors
+PERFECT_FLOOR = 1e-10  # which then replaces it, so that the density is smooth
 TOO_INTRICATE = (
     "The sds and correlations of the groups depend on each other in ways that a model this large cannot follow, so "
     "the posterior may be off by {:.0%} of an sd. Drop a correlation with ||, or a term with few levels."
 )
-MODE_TOLERANCE = 1e-10
-PERFECT = 100  # times the floor under the residuals
 
 
 def run_collapsed(
@@ -47,42 +50,64 @@ def run_collapsed(
     budget = Budget(settings.num_steps or Budget().steps, bar.update)
     if isinstance(guide, Delta):
         return _point(guide, problem, theta, budget)
-    is_gaussian = problem.model.family.least_squares
-    cost = problem.design.structure.cost + (0 if is_gaussian else ROW_COST * len(problem.design))
-    is_exact = settings.correct and cost <= (CHEAP if is_gaussian else EXACT_COST)
+    precision = FOR_A_START if settings.correct and _is_small(problem) else FOR_A_GUIDE
+    shaped = find_shape(problem, theta, precision, budget)
+    if (floored := _floored_if_perfect(shaped.peak)) is not None:
+        problem, shaped = floored, find_shape(floored, theta, precision, budget)
 
-    shaped = find_shape(problem, theta, FOR_A_START if is_exact else FOR_A_GUIDE, budget)
-    peak, estimate = _checked_for_a_perfect_fit(shaped.peak), shaped.estimate().as_kind(type(guide))
+    peak, estimate = shaped.peak, shaped.estimate().as_kind(type(guide))
     assert estimate.factor is not None
     guide.load(estimate.loc, estimate.factor)
     guide.load_effects(peak.marginal.working.gram)
     grams = guide.grams(problem.model)
     losses = [*peak.losses, -elbo(problem, grams, estimate.loc, estimate.factor, generator)]
     report = Diagnostics(guide.name, "guide", peak.converged, len(peak.losses), str(theta.device))
+    if settings.correct:
+        bar.set_description_str("Draws", refresh=False)
+        return _checked(peak, settings.draws, Outcome({}, {}, losses, report), generator, bar)
 
-    if not settings.correct:
-        warn_unconverged(report)
-        variances = Reported.of(problem.model).variances(estimate.factor)
-        report = replace(report, narrowing=narrowing(problem.prior, variances, estimate.hessian))
-        draws, means = guide_draws(problem.model.layout, estimate.loc, estimate.factor, settings.draws, generator)
-        return Outcome(*with_effects(problem.model, grams, draws, means, generator), losses, report)
+    warn_unconverged(report)
+    variances = Reported.of(problem.model).variances(estimate.factor)
+    report = replace(report, narrowing=narrowing(problem.prior, variances, estimate.hessian))
+    draws, means = guide_draws(problem.model.layout, estimate.loc, estimate.factor, settings.draws, generator)
+    return Outcome(*with_effects(problem.model, grams, draws, means, generator), losses, report)
 
-    bar.set_description_str("Draws", refresh=False)
-    if not is_exact:
-        found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, settings.draws, generator, bar.update)
-        is_good = peak.converged and found.error <= ACCEPTABLE
-        if is_good or cost > LAST_RESORT or problem.design.structure.size > MOST_EXACT_EFFECTS:
-            report = replace(report, method="marginal" if is_gaussian else "ep", guide_error=found.error)
-            warn_unconverged(report)
-            if found.error > ACCEPTABLE:
-                warn(TOO_INTRICATE.format(found.error), ConvergenceWarning)
-            return Outcome(all_in_chains(found.draws), found.means, losses, replace(report, converged=is_good))
-    return draw_exactly(peak, settings.draws, Outcome({}, {}, losses, report), generator, bar)
+
+def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm) -> Outcome:
+    problem = peak.marginal.working.problem
+    cost, is_gaussian = _cost(problem), problem.model.family.least_squares
+    if _is_small(problem):
+        if exact := draw_exactly(peak, count, so_far, generator, bar, with_chains=cost <= CHAIN_COST):
+            return exact
+        peak = find_shape(problem, peak.marginal.theta, FOR_A_GUIDE, Budget()).peak
+
+    found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, count, generator, bar.update)
+    is_good = peak.converged and found.error <= ACCEPTABLE
+    is_affordable = cost <= LAST_RESORT and problem.design.structure.size <= MOST_EXACT_EFFECTS
+    if not is_good and is_affordable and (exact := draw_exactly(peak, count, so_far, generator, bar, with_chains=True)):
+        return exact
+    method: Method = "marginal" if is_gaussian else "ep"
+    report = replace(so_far.diagnostics, method=method, converged=peak.converged, guide_error=found.error)
+    warn_unconverged(report)
+    if found.error > ACCEPTABLE:
+        warn(TOO_INTRICATE.format(found.error), ConvergenceWarning)
+    return Outcome(all_in_chains(found.draws), found.means, so_far.losses, replace(report, converged=is_good))
+
+
+def _cost(problem: Problem) -> float:
+    of_rows = 0 if problem.model.family.least_squares else ROW_COST * len(problem.design)
+    return problem.design.structure.cost + of_rows
+
+
+def _is_small(problem: Problem) -> bool:
+    return _cost(problem) <= (CHEAP if problem.model.family.least_squares else EXACT_COST)
 
 
 def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Outcome:
     """θ from its marginal posterior, and the mode given that."""
-    peak = _checked_for_a_perfect_fit(find_peak(problem, theta, FOR_A_POINT, budget, with_jacobian=False))
+    peak = find_peak(problem, theta, FOR_A_POINT, budget, with_jacobian=False)
+    if (floored := _floored_if_perfect(peak)) is not None:
+        problem, peak = floored, find_peak(floored, theta, FOR_A_POINT, budget, with_jacobian=False)
     theta = peak.marginal.theta
     mode = find_mode(problem, theta, MODE_TOLERANCE)
     (b,), effects = mode.point
@@ -100,14 +125,13 @@ def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Out
     )
 
 
-def _checked_for_a_perfect_fit(peak: Peak) -> Peak:
-    """Its sigma is then found from rounding errors, and no closer peak is to be had."""
+def _floored_if_perfect(peak: Peak) -> Problem | None:
     working = peak.marginal.working
     problem, y_square = working.problem, working.gram.matrix.tail[-1, -1]
     if not (problem.model.family.least_squares and len(problem.model.free)):
-        return peak
+        return None
     variance = 1 / problem.model.information(problem.sites(peak.marginal.theta))
-    if problem.count * variance > PERFECT * RESIDUAL_FLOOR * y_square:
-        return peak
+    if problem.count * variance > PERFECT * problem.residual_floor * y_square:
+        return None
     warn(PERFECT_FIT.format("sigma is at rounding level") + " Or does it vary only between the groups?")
-    return peak._replace(converged=True)
+    return replace(problem, residual_floor=PERFECT_FLOOR)

@@ -38,11 +38,11 @@ class Skew:
         """None for Gaussian rows."""
         if marginal.nodes is None:
             return None
-        working, theta = marginal.working, marginal.theta
+        problem, theta = marginal.working.problem, marginal.theta
         edges = torch.linspace(-GRID_REACH, GRID_REACH, GRID_CELLS + 1, dtype=theta.dtype, device=theta.device)
         z = _middles(edges)
-        nodes, sites = marginal.nodes.of_first_effect(), working.problem.sites(theta[None])
-        log_masses = nodes.log_masses(working, sites, z[:, None])[:, 0].T
+        nodes, sites = marginal.nodes.of_first_effect(), problem.sites(theta[None])
+        log_masses = nodes.log_masses(problem, sites, z[:, None])[:, 0].T
         masses = (log_masses.nan_to_num(-torch.inf) - z.square() / 2).softmax(1)
         scores = torch.special.ndtri(pad(masses.cumsum(1), (1, 0)).clamp(max=1)).clamp(-FARTHEST_SCORE, FARTHEST_SCORE)
 

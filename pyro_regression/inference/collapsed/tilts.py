@@ -24,6 +24,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pyro_regression.data.indexed import Indexed
+from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
 from pyro_regression.inference.density.expectation import LEAST_VARIANCE
 from pyro_regression.linalg.blocked import summed
@@ -34,8 +36,10 @@ from pyro_regression.tensors import PIECE_NUMBERS, total
 
 # For an sd under each limit, in units of the likelihood's own features, the nodes that give moments to about 0.1%.
 ORDERS = ((0.1, 2), (0.3, 3), (0.7, 5), (1.2, 8), (2.0, 16))
-MOST_OWN_NODES, MOST_OTHER_NODES = (HIGHEST_ORDER, 5, 3), 6  # further effects of a level count among the rest
+# For each entry of z and for ξ, by the entries of z. Any further effects of a level count among the rest.
+MOST_NODES = {1: (HIGHEST_ORDER, 6), 2: (16, 5, 2), 3: (8, 4, 3, 2)}
 NEGLIGIBLE = 0.1  # `other`, as a share of `own`, that needs no nodes
+NOT_CONCAVE = 0.5  # how much finer the features are taken to be, where a tilt may have several modes
 TYPICAL = 0.99  # the quantile of the rows' sds that sets the orders
 NARROWEST = 0.1  # the least share of its variance that a tilt is taken to leave, since nodes cannot resolve less
 
@@ -60,6 +64,7 @@ class RowNodes(NamedTuple):
     own: Tensor  # (entry of z, row)
     other: Tensor
     orders: tuple[int, ...]  # for each entry of z, and for ξ
+    quadratics: Working  # of q, in the units of the log density
 
     @classmethod
     def of(cls, conditional: Conditional, variance: Tensor, working: WorkingModel) -> Self:
@@ -69,20 +74,20 @@ class RowNodes(NamedTuple):
         (mean,) = design.times(given[:, :-1], conditional.mean_effects(b))
 
         finest, size = design.factors[0], design.structure.size
-        width = min(finest.shape.width, len(MOST_OWN_NODES))
+        width = min(finest.shape.width, max(MOST_NODES))
         unit_noise = pad(eye(width, b).repeat_interleave(finest.levels, dim=1), (0, size - width * finest.levels))
         own = finest.times(of_effects.effects(unit_noise, 0 * given.expand(width, -1))[0])
         own_variance = own.square().sum(0)
         other = (variance - own_variance).clamp(min=LEAST_VARIANCE).sqrt()
 
-        feature = of_effects.noise_sd if working.problem.model.family.link == "identity" else 1.0
+        family = working.problem.model.family
+        feature = of_effects.noise_sd if family.link == "identity" else 1.0
+        feature = feature if family.log_concave else feature * NOT_CONCAVE
         sizes = torch.vstack([own.abs() / feature, other / feature, other * own_variance.rsqrt()])
         *sds, ratio = sizes.kthvalue(int(TYPICAL * (len(mean) - 1)) + 1).values.tolist()
-        most = (*MOST_OWN_NODES[:width], 1 if ratio < NEGLIGIBLE else MOST_OTHER_NODES)
-        return cls(mean, own, other, tuple(min(_order(sd), limit) for sd, limit in zip(sds, most, strict=True)))
-
-    def at_least(self, orders: tuple[int, ...]) -> Self:
-        return self._replace(orders=tuple(map(max, self.orders, orders)))
+        most = (*MOST_NODES[width][:-1], 1) if ratio < NEGLIGIBLE else MOST_NODES[width]
+        orders = tuple(min(_order(sd), limit) for sd, limit in zip(sds, most, strict=True))
+        return cls(mean, own, other, orders, working.rows.over(1 / of_effects.information))
 
     def of_first_effect(self) -> Self:
         """With only the first entry of z, and the others counted among the rest."""
@@ -93,43 +98,43 @@ class RowNodes(NamedTuple):
     def numbers(self) -> int:
         return math.prod(self.orders) * len(self.mean)
 
-    def log_masses(self, working: WorkingModel, sites: Sites, z: Tensor) -> Tensor:
+    def log_masses(self, problem: Problem, sites: Sites, z: Tensor) -> Tensor:
         """log Πᵢ E_ξ exp δᵢ (node, batch, level), at nodes z (node, entry)."""
         by_level = []
-        for piece in self._pieces(working, z):
-            errors = working.row_errors(self.mean[piece.rows] + piece.deviations, sites, piece.rows)
+        for piece in self._pieces(problem, z):
+            e = self.mean[piece.rows] + piece.deviations
+            errors = problem.row_log_probs(e, sites, piece.rows) - self.quadratics.of(piece.rows).log_prob(e)
             by_level.append(summed(self._over_other(errors), piece.codes, piece.levels))
         return torch.cat(by_level, dim=-1)
 
-    def log_mass(self, working: WorkingModel, sites: Sites) -> Tensor:
+    def log_mass(self, problem: Problem, sites: Sites) -> Tensor:
         """Of all the levels, for a batch of the family's parameters."""
         z, weights = self._own_rule
-        return (self.log_masses(working, sites, z) + weights.log()[:, None, None]).logsumexp(0).sum(1)
+        return (self.log_masses(problem, sites, z) + weights.log()[:, None, None]).logsumexp(0).sum(1)
 
-    def tilt(self, working: WorkingModel, sites: Sites) -> Tilt:
+    def tilt(self, problem: Problem, sites: Sites) -> Tilt:
         z, _ = self._own_rule
-        by_piece = [self._tilted(working, sites, piece) for piece in self._pieces(working, z)]
+        by_piece = [self._tilted(problem, sites, piece) for piece in self._pieces(problem, z)]
         log_masses, moments = zip(*by_piece, strict=True)
         shift, variance, slope, covariance = torch.cat(moments, dim=1)
 
-        information = working.problem.model.information(sites)
-        old = working.rows.over(1 / information)
+        old = self.quadratics
         old_variance = self.own.square().sum(0) + self.other.square()
         precision = old.precision - (covariance + old.precision * variance) / variance.maximum(NARROWEST * old_variance)
-        new = Working.with_slope(self.mean + shift, slope, precision)
+        new = Working.with_slope(self.mean + shift, slope, self._shared(precision, problem.design.factors[0]))
 
         # However the rows share their effects, a row's variance is under one over its precision.
         change = new.precision - old.precision
         change_in_slope = new.linear - old.linear - change * self.mean
         squares = change_in_slope.square() / 2 + change.square() * old_variance / 4
         mismatch = (squares / (new.precision + new.precision.mean())).sum()
-        return Tilt(total(list(log_masses)), new.over(information), mismatch)
+        return Tilt(total(list(log_masses)), new.over(problem.model.information(sites)), mismatch)
 
-    def _tilted(self, working: WorkingModel, sites: Sites, piece: _Piece) -> tuple[Tensor, Tensor]:
+    def _tilted(self, problem: Problem, sites: Sites, piece: _Piece) -> tuple[Tensor, Tensor]:
         """The log mass. And for each row: e's shift and variance, the mean score, and the covariance of the two."""
         e = (self.mean[piece.rows] + piece.deviations).requires_grad_()
-        log_probs = working.problem.row_log_probs(e, sites, piece.rows)
-        errors = log_probs.detach() - working.row_quadratics(e.detach(), sites, piece.rows)
+        log_probs = problem.row_log_probs(e, sites, piece.rows)
+        errors = log_probs.detach() - self.quadratics.of(piece.rows).log_prob(e.detach())
         errors.nan_to_num_(-torch.inf, neginf=-torch.inf)
 
         by_row = self._over_other(errors)
@@ -146,6 +151,12 @@ class RowNodes(NamedTuple):
         moments = [shift, (weights * centred.square()).sum(0), scores.sum(0), (scores * centred).sum(0)]
         return by_level.logsumexp(0).sum(), torch.stack(moments)
 
+    def _shared(self, precision: Tensor, finest: Indexed) -> Tensor:
+        """A far outlier's precision is negative. That is taken from its level's other rows, which keeps their sum."""
+        both = torch.stack([precision, precision.clamp(min=0)])
+        wanted, positive = summed(both * self.own.square().sum(0), finest.codes, finest.levels)
+        return both[1] * (wanted / positive).nan_to_num(1).clamp(NARROWEST, 1)[finest.codes]
+
     def _over_other(self, errors: Tensor) -> Tensor:
         return errors[:, 0] if self.orders[-1] == 1 else (errors + self._other_log_weights).logsumexp(1)
 
@@ -157,8 +168,7 @@ class RowNodes(NamedTuple):
     def _other_log_weights(self) -> Tensor:
         return normal_quadrature(self.orders[-1], self.mean.device)[1].log()[:, None, None]
 
-    def _pieces(self, working: WorkingModel, z: Tensor) -> Iterator[_Piece]:
-        problem = working.problem
+    def _pieces(self, problem: Problem, z: Tensor) -> Iterator[_Piece]:
         xi, _ = normal_quadrature(self.orders[-1], z.device)
         for rows, levels in problem.whole_levels(PIECE_NUMBERS // 2 // (len(z) * len(xi))):
             deviations = (z @ self.own[:, rows])[:, None, None].addcmul(xi[:, None, None], self.other[rows])

@@ -16,14 +16,12 @@ import torch
 from torch import Tensor
 
 from pyro_regression.guides.effects import EffectsGivenTheta, EffectsGram, given_vector
-from pyro_regression.inference.collapsed.problem import ALL, LOG_ROOT_2PI, Problem
+from pyro_regression.inference.collapsed.problem import LOG_ROOT_2PI, Problem
 from pyro_regression.inference.density.expectation import gradients
 from pyro_regression.linalg.blocked import DenseStep
 from pyro_regression.model import Sites
 from pyro_regression.tensors import total
 
-# Of y's sum of squares, from which the residuals' is found by subtraction. Adding this much keeps that positive.
-RESIDUAL_FLOOR = 1e-13
 LEAST_PRECISION = 1e-10  # for where a log density is linear, or convex
 
 
@@ -51,6 +49,9 @@ class Working(NamedTuple):
     def standard(cls, like: Tensor) -> Self:
         return cls(torch.ones_like(like), torch.zeros_like(like))
 
+    def of(self, chosen: slice) -> Self:
+        return type(self)(self.precision[chosen], self.linear[chosen])
+
     def log_prob(self, x: Tensor) -> Tensor:
         return x * self.linear.addcmul(self.precision, x, value=-0.5)
 
@@ -75,7 +76,7 @@ class WorkingModel:
             priors = [Working.standard(each.matrix[:, 0]) for each in problem.standard_priors]
         y_square: Tensor | float = 0.0
         if problem.model.family.least_squares:
-            y_square = (1 + RESIDUAL_FLOOR) * (rows.linear.square() / rows.precision).sum()
+            y_square = (1 + problem.residual_floor) * (rows.linear.square() / rows.precision).sum()
         return cls(problem, rows, tuple(priors), EffectsGram(problem.order, problem.design.gram(*rows, y_square)))
 
     @classmethod
@@ -115,15 +116,12 @@ class WorkingModel:
             summands.append(problem.count * model.family.distribution(zero, **model.parameters(sites)).log_prob(zero))
         return Conditional(sites, effects, matrix, of_b, rest, total(summands))
 
-    def row_quadratics(self, e: Tensor, sites: Sites, chosen: slice = ALL) -> Tensor:
-        """For e (…, batch, row)."""
-        information = self.problem.model.information(sites)
-        quadratics = Working(self.rows.precision[chosen], self.rows.linear[chosen]).log_prob(e)
-        return quadratics * information.reshape(-1, 1) if isinstance(information, Tensor) else quadratics
-
-    def row_errors(self, e: Tensor, sites: Sites, chosen: slice = ALL) -> Tensor:
-        """Each row's log likelihood less its quadratic."""
-        return self.problem.row_log_probs(e, sites, chosen) - self.row_quadratics(e, sites, chosen)
+    def row_errors(self, e: Tensor, sites: Sites) -> Tensor:
+        """Each row's log likelihood less its quadratic, for e (batch, row)."""
+        information, quadratics = self.problem.model.information(sites), self.rows.log_prob(e)
+        if isinstance(information, Tensor):
+            quadratics = quadratics * information.reshape(-1, 1)
+        return self.problem.row_log_probs(e, sites) - quadratics
 
     def prior_errors(self, at: int, t: Tensor) -> Tensor:
         """The same for the values of one prior."""

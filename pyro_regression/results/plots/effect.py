@@ -19,7 +19,8 @@ from pyro_regression.results.unseen import regrouped
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_CURVES, MOST_POSITIONS = 10, 100
+MOST_CURVES = 10  # that get a name and a band
+MOST_LEVELS = 100  # of a grouping factor
 
 
 def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *, ax: "Axes | None" = None) -> "Axes":
@@ -34,11 +35,13 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
     if unknown := [name for name in (x, by) if name is not None and name not in data]:
         raise ValueError(f"The model has no variable {listing(unknown)}; choose from {listing(data, 50)}.")
     curves = [None] if by is None else _levels(data[by])
-    if len(curves) > MOST_CURVES:
-        raise ValueError(f"by={by!r} has {len(curves):,} values, but at most {MOST_CURVES} curves can be told apart.")
+    most = MOST_LEVELS if _grouping_factors_among(fit, {by} & discrete) else MOST_CURVES
+    if len(curves) > most:
+        raise ValueError(f"by={by!r} has {len(curves):,} values, but at most {most} curves can be told apart.")
+    is_crowded = len(curves) > MOST_CURVES
 
     values = _levels(data[x]) if x in discrete else np.linspace(data[x].min(), data[x].max(), 100)
-    if len(values) > MOST_POSITIONS and _grouping_factors_among(fit, {x}):
+    if len(values) > MOST_LEVELS and _grouping_factors_among(fit, {x}):
         raise ValueError(f"{x!r} has too many levels to name along an axis; plot_groups shows their effects.")
     typical = {name: column.mode()[0] if name in discrete else column.median() for name, column in data.items()}
     y, per_row = _comparable_response(fit, rows)
@@ -55,7 +58,7 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
         colour = f"C{number}"
         ax.scatter(positions[members], y[members], color="0.45" if by is None else colour, **dots(len(y)))
         curve = _Curve(where, x in discrete, colour, None if by is None else _named(level), factors)
-        _draw(ax, fit, fit.model.new_rows(grid, "fitted", **per_row), curve, prob)
+        _draw(ax, fit, fit.model.new_rows(grid, "fitted", **per_row), curve, None if is_crowded else prob)
 
     if x in discrete:
         ax.set_xticks(range(len(values)), list(map(_named, values)))
@@ -63,6 +66,9 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
         ax.locator_params(axis="x", integer=True)
     held = " (other variables at typical values)" if data.keys() - {x, by} else ""
     ax.set(xlabel=literal(x) + held, ylabel=literal(_response_label(fit, per_row)))
+    if is_crowded:
+        ax.set_title(literal(f"a curve for each {by}"), fontsize="medium")
+        return ax
     bands = "" if fit.is_point else f" (bands: {prob:.0%} for the mean)"
     add_legend(ax, None if by is None else literal(by) + bands)
     return ax
@@ -129,12 +135,13 @@ class _Curve(NamedTuple):
     factors: list[str]  # the grouping factors whose own effects it shows
 
 
-def _draw(ax: "Axes", fit: Result, rows: Rows, curve: _Curve, prob: float) -> None:
+def _draw(ax: "Axes", fit: Result, rows: Rows, curve: _Curve, prob: float | None) -> None:
+    """Without `prob` there are no bands."""
     positions, is_discrete, colour, name, factors = curve
     typical = regrouped(fit.model, rows, "zero", factors)
     label = "mean" if name is None else name
     ax.plot(positions, fit.expected(typical), "o" if is_discrete else "-", color=colour, label=label, zorder=3)
-    if fit.is_point:
+    if fit.is_point or prob is None:
         return
     bands: list[tuple[Kind, Rows, str, float, float]] = [("mean", typical, "the mean", 0.35, 4.0)]
     # A band for one new response says nothing if that is 0 or 1, and several of them would hide each other.

@@ -34,9 +34,10 @@ def plot_coef(
         chosen = np.array([at for name in names for at in known[name]], int)
     else:
         distance = coef.abs().to_numpy() / (1 if fit.is_point else draws.std((0, 1)) + 1e-300)
-        chosen = np.sort(distance.argsort()[-MOST_COEFFICIENTS:])
-        if len(chosen) < len(coef):
-            label += f"\n(the {len(chosen)} of {len(coef):,} farthest from zero)"
+        plain = np.flatnonzero(~fit.model.coefficients.is_in_a_smooth.cpu().numpy())
+        chosen = np.sort(plain[distance[plain].argsort()[-MOST_COEFFICIENTS:]])
+        if len(chosen) < len(plain):
+            label += f"\n(the {len(chosen)} of {len(plain):,} farthest from zero)"
 
     ax, heights = axes_for(ax, 1.2 + 0.27 * len(chosen)), -np.arange(len(chosen))
     ax.axvline(0, color="0.75", linewidth=1)

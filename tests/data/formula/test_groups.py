@@ -66,6 +66,12 @@ def test_a_whole_float_is_that_id_and_polars_is_as_pandas(grouped):
     np.testing.assert_allclose(fit.predict(grouped.astype({"g": float})), fit.predict())
 
 
+def test_tuples_as_ids_are_refused_before_they_are_saved(grouped, tmp_path):
+    fit = point("y ~ (1|g)", grouped.assign(g=list(zip(grouped.g, grouped.h, strict=True))))
+    with pytest.raises(ValueError, match="tuples"):
+        fit.save(tmp_path / "fit.nc")
+
+
 def test_nested_levels_are_observed_pairs(rng):
     rooms = pd.DataFrame({"school": np.arange(48) // 12, "room": 1 + np.arange(48) % 2, "y": rng.normal(size=48)})
     assert "school (4 levels), school:room (8 levels)" in str(point("y ~ (1|school/room)", rooms))
@@ -111,7 +117,7 @@ def test_a_level_whose_rows_all_weigh_nothing_keeps_its_prior(grouped):
         ("y ~ x + 1|g", {}, "brackets"),
         ("y ~ x:(1|g)", {}, "group"),
         ("y ~ (1|school)", {}, "'school', which is not a column"),
-        ("y ~ (s(x)|g)", {}, r"s\(x, by=g\)"),
+        ("y ~ (s(x)|g)", {}, r"s\(x, by=C\(g\)\)"),
         ("y ~ (1|mixed)", {}, "both as text and not"),
         ("y ~ x", {"group_prior": pr.Group()}, "without group effects"),
         ("y ~ (1|g)", {"group_prior": {"h": pr.Group()}}, "'h'.*'g'"),

@@ -63,6 +63,7 @@ def test_a_smooth_beside_group_effects_is_saved(curve, tmp_path):
     ("term", "message"),
     [
         ("s(f)", "takes numbers"),
+        ("s(x, bs='cr')", "only k= and by="),
         ("s(x, k=2)", "k must"),
         ("s(x, y)", "one variable"),
         ("s(x):f", "by=f"),

@@ -59,7 +59,8 @@ def test_an_sd_of_zero_is_found_without_a_warning():
 
 
 @pytest.mark.parametrize("guide", ["auto", "delta"])
-def test_a_perfect_fit_warns(grouped, guide):
+@pytest.mark.parametrize("slope", [0, 2])
+def test_a_perfect_fit_warns(grouped, guide, slope):
     with pytest.warns(pr.RegressionWarning, match="fits y exactly"):
-        fit = pr.fit("y ~ x + (1 | g)", grouped.assign(y=2 * grouped.x + np.sin(grouped.g)), guide=guide, seed=0)
-    assert fit.coef["x"] == pytest.approx(2, abs=1e-5)
+        fit = pr.fit("y ~ x + (1 | g)", grouped.assign(y=slope * grouped.x + np.sin(grouped.g)), guide=guide, seed=0)
+    assert fit.coef["x"] == pytest.approx(slope, abs=1e-5)

@@ -8,7 +8,7 @@ from helpers import FAMILIES, assert_matches, grid_moments, make_grouped, respon
 from scipy import special, stats
 
 import pyro_regression as pr
-from pyro_regression.inference.collapsed import cells, exact
+from pyro_regression.inference.collapsed import cells, exact, run
 
 PRIORS = {"intercept_prior": pr.Normal(scale=3.0), "group_prior": pr.Group(sd=dist.HalfNormal(2.0)), "seed": 0}
 
@@ -140,6 +140,34 @@ def test_other_priors_agree_with_a_grid(route, prior, grouped):
     else:
         log_density += stats.norm.logpdf(coef, 0, scale) - scale**2 / 0.18
     assert_matches(fit.draws["x"], *grid_moments(log_density, coef)[0], tolerance=0.1)
+
+
+def test_gross_outliers_with_a_free_sigma_agree_with_quadrature(route, rng):
+    g = np.arange(200) % 20
+    y = rng.standard_normal(20)[g] + rng.standard_normal(200) + 50 * (np.arange(200) % 17 == 0)
+    family = pr.families.StudentT(sigma=dist.HalfNormal(2.0), df=1.5)
+    fit = pr.fit("y ~ 0 + (1 | g)", {"y": y, "g": g}, family=family, group_prior=pr.Group(sd=1.0), seed=0)
+    assert fit.diagnostics.method in route
+
+    sigma, effect = np.linspace(0.4, 1.4, 80), np.linspace(-5, 5, 200)[:, None]
+    by_level = stats.t.logpdf(y, 1.5, effect, sigma[:, None, None]) @ dummies(g) - effect**2 / 2
+    log_density = special.logsumexp(by_level, axis=1).sum(1) - sigma**2 / 8
+    assert_matches(fit.draws["sigma"], *grid_moments(log_density, sigma)[0])
+
+
+def test_a_fit_that_cannot_be_resampled_or_afford_chains_is_emulated(rng, monkeypatch):
+    monkeypatch.setattr(exact, "resample", lambda *_: None)
+    monkeypatch.setattr(run, "CHAIN_COST", 0)
+    frame, _ = make_grouped(rng, "poisson")
+    assert pr.fit("y ~ x + (1 | g)", frame, family="poisson", seed=0).diagnostics.method == "ep"
+
+
+def test_a_poor_emulator_gives_way_to_exact_draws_or_warns(grouped, emulated, monkeypatch):
+    monkeypatch.setattr(run, "ACCEPTABLE", 0)
+    with pytest.warns(pr.ConvergenceWarning, match="may be off"):
+        assert not pr.fit("y ~ x + (1 | g)", grouped, seed=0).diagnostics.converged
+    monkeypatch.setattr(run, "LAST_RESORT", 1e6)
+    assert pr.fit("y ~ x + (1 | g)", grouped, seed=0).diagnostics.method == "resampling"
 
 
 def test_default_priors_ignore_a_slopes_units_and_origin(grouped, common_noise):
