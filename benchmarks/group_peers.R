@@ -13,7 +13,7 @@ seconds <- system.time(fit <- switch(arguments[1],
 
 values <- switch(arguments[1],
   lme4 = c(fixef(fit), as.data.frame(VarCorr(fit))$sdcor),
-  glmmTMB = c(),
+  glmmTMB = numeric(),
   mgcv = unlist(predict(fit, rows, se.fit = TRUE))
 )
 cat(seconds, format(values, digits = 12), "\n")

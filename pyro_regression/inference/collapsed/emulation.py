@@ -2,8 +2,8 @@
 
 θ is drawn from an emulator of its marginal posterior, which takes a few factorisations for each entry. b and the
 effects are drawn from the working model at the nodes of `Cells`. Those also give the marginal's own value, and so
-measure the emulator's error: if that has the variance s², sds and means are off by about s² of an sd. Where
-that is too much, the emulator is taught the marginal at more and more of its own draws.
+measure the emulator's error: if that has the variance s², sds and means are off by about s² of an sd. Where that is
+too much, the emulator is taught the marginal at more and more of its own draws.
 """
 
 from typing import NamedTuple

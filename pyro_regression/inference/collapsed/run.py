@@ -31,7 +31,9 @@ SWEEP_COST = 40  # of fitting the working model, as a multiple of that of the de
 EXACT_COST = 1.5e5  # up to which a family other than the Gaussian is resampled
 CHAIN_COST = 3e4  # up to which HMC comes before emulation, where resampling fails
 LAST_RESORT = 3e6  # up to which exact draws replace those of a poor emulator
-MOST_EXACT_EFFECTS = 20_000  # likewise, since exact draws keep them all
+
+# Exact draws hold every effect in every proposal, so these many are the most for a first choice and for a last resort.
+FEW_EFFECTS, MOST_EXACT_EFFECTS = 4000, 20_000
 
 ACCEPTABLE = 0.05  # an emulator's error
 MODE_TOLERANCE = 1e-10
@@ -100,7 +102,8 @@ def _cost(problem: Problem) -> float:
 
 
 def _is_small(problem: Problem) -> bool:
-    return _cost(problem) <= (CHEAP if problem.model.family.least_squares else EXACT_COST)
+    is_cheap = _cost(problem) <= (CHEAP if problem.model.family.least_squares else EXACT_COST)
+    return is_cheap and problem.design.structure.size <= FEW_EFFECTS
 
 
 def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Outcome:
