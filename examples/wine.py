@@ -54,7 +54,7 @@ table = pd.DataFrame(rows, index=["intercept", "slope", "intercept sd", "slope s
 table["R^2"] = [1 - np.mean((y - a - b * X["price"]) ** 2) / y.var(ddof=0) for a, b, *_ in rows.values()]
 print(table.to_string(na_rep="", float_format="{:.4f}".format))
 
-if "variety" in complete:
+if "variety" in complete and complete["variety"].nunique() > 1:
     named = complete.dropna(subset="variety")
     named = named.assign(variety=named["variety"].astype(str).str.strip().str.casefold())
     held_out = named.sample(frac=0.25, random_state=0)
