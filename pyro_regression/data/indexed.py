@@ -79,8 +79,9 @@ class IndexedDesign:
             raise _too_large(
                 nested, crossed, f"{numbers:,.0f} numbers to relate them, but the limit is {MOST_NUMBERS:,}"
             )
-        shapes = (tuple(each.shape for each in part) for part in (nested, crossed))
-        structure = Structure(next(shapes), tuple(parents), next(shapes), pattern)
+        nested_shapes = tuple(each.shape for each in nested)
+        crossed_shapes = tuple(each.shape for each in crossed)
+        structure = Structure(nested_shapes, tuple(parents), crossed_shapes, pattern)
         return cls((*nested, *crossed), dense, structure, columns, *places)
 
     def __len__(self) -> int:

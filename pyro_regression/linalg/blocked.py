@@ -27,7 +27,7 @@ from pyro_regression.linalg.dense import eye
 from pyro_regression.linalg.patterns import PRODUCT_COST, Pattern
 from pyro_regression.tensors import total
 
-MANY_COLUMNS = 200
+MANY_COLUMNS = 200  # from which a dense step takes its gradients directly
 
 
 class Shape(NamedTuple):
@@ -101,7 +101,7 @@ class DenseStep(NamedTuple):
         return step._with_direct_gradients(matrix) if matrix.requires_grad and count >= MANY_COLUMNS else step
 
     def _with_direct_gradients(self, matrix: Tensor) -> Self:
-        """Those of the remainder and the log determinant, in a fifth of the time that autograd's Cholesky takes.
+        """Those of the remainder and the log determinant, which is faster than autograd's way through the Cholesky.
 
         With A the first block and V = [−A⁻¹ B; I]:  d remainder = Vᵀ · d matrix · V,  d log det R = ½ tr(A⁻¹ dA).
         """

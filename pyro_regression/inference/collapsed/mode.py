@@ -39,16 +39,15 @@ class Mode(NamedTuple):
     converged: bool
 
 
-def find_mode(problem: Problem, theta: Tensor, tolerance: float, start: Point | None = None) -> Mode:
+def find_mode(problem: Problem, theta: Tensor, tolerance: float) -> Mode:
     """It stops once a step raises the log density by less than `tolerance`."""
     theta = theta[None]
 
     def value_at(point: Point) -> float:
         return float(problem.log_joint(point.b, theta, point.effects, with_jacobian=False))
 
-    here = start or Point(
-        theta.new_zeros(1, problem.size), [theta.new_zeros(1, *shape) for shape in problem.design.structure.shapes]
-    )
+    no_effects = [theta.new_zeros(1, *shape) for shape in problem.design.structure.shapes]
+    here = Point(theta.new_zeros(1, problem.size), no_effects)
     value = value_at(here)
     for _ in range(MOST_STEPS):
         working = _tangent(problem, here, theta)
