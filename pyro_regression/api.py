@@ -34,6 +34,7 @@ def fit(
     weights: Data = None,
     offset: Data = None,
     trials: Data = None,
+    censored: Data = None,
     missing: Missing = "raise",
     draws: int = 4000,
     seed: int | None = None,
@@ -49,23 +50,25 @@ def fit(
     and "multivariate_normal" give that guide's own answer.
     """
     with on_every_rank(distributed):
-        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
+        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials, censored=censored)
         if not isinstance(guide, str) or guide not in ("auto", *GUIDES):
             raise ValueError(f"There is no guide {guide!r}; choose from {listing(['auto', *GUIDES])}.")
+        family = as_family(family, link)
         spec = Specification(
-            family=as_family(family, link),
+            family=family,
             prior=prior,
             intercept_prior=intercept_prior,
             group_prior=group_prior,
             fit_intercept=fit_intercept,
-            formula=inputs.formula(fit_intercept),
+            formula=inputs.formula(family, fit_intercept),
             dtype=choose_dtype(dtype),
         )
         settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
         choose_device(device, CPU, 0)
         own = inputs.source(spec.formula, spec.family, settings, may_be_empty=distributed)
     rows, settings = shared(own, distributed, settings, spec, guide)
-    settings.check_size(rows)
+    spec = spec.for_rows(rows)
+    settings.check_size(rows, spec.family)
     return fit_rows(spec, rows, "multivariate_normal" if guide == "auto" else guide, settings, device)
 
 
@@ -83,28 +86,31 @@ def make_model(
     weights: Data = None,
     offset: Data = None,
     trials: Data = None,
+    censored: Data = None,
     missing: Missing = "raise",
     dtype: Any = torch.float64,
     distributed: bool = False,
 ) -> Model:
-    """A plain Pyro model, `model(X, y=None, *, weights=None, offset=None, trials=None)`.
+    """A plain Pyro model, `model(X, y=None, *, weights=None, offset=None, trials=None, censored=None)`.
 
     The data set its shapes and the scales of its default priors, and are not kept. It lives on X's device.
     """
     with on_every_rank(distributed):
-        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
+        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials, censored=censored)
+        family = as_family(family, link)
         spec = Specification(
-            family=as_family(family, link),
+            family=family,
             prior=prior,
             intercept_prior=intercept_prior,
             group_prior=group_prior,
             fit_intercept=fit_intercept,
-            formula=inputs.formula(fit_intercept),
+            formula=inputs.formula(family, fit_intercept),
             dtype=choose_dtype(dtype),
         )
         own = inputs.source(spec.formula, spec.family, Settings(), may_be_empty=distributed)
     rows, settings = shared(own, distributed, Settings(), spec)
-    settings.check_size(rows)
+    spec = spec.for_rows(rows)
+    settings.check_size(rows, spec.family)
     with working_on(rows):
         device = rows.table.device
         return default_model(spec, rows, Moments.of(rows.without_groups(), device), device).model
@@ -120,6 +126,7 @@ def run_svi(
     weights: Data = None,
     offset: Data = None,
     trials: Data = None,
+    censored: Data = None,
     missing: Missing = "raise",
     correct: bool = False,
     optim: "pyro.optim.PyroOptim | None" = None,
@@ -140,11 +147,11 @@ def run_svi(
     with on_every_rank(distributed):
         if not isinstance(model, Model):
             raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
-        if X is None and model.formula is not None:
+        if X is None and model.formula is not None and not model.formula.is_of_a_matrix:
             X = model.formula.text
         if X is None:
             raise TypeError("The model was not made from a formula, so pass X and y after the guide.")
-        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
+        inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials, censored=censored)
         settings = Settings(
             correct=correct,
             draws=draws,
@@ -160,11 +167,13 @@ def run_svi(
                 f"Your own guide trains on its model's device, {device}; make the model from X on {wanted}."
             )
         formula = model.formula if isinstance(X, str) or (y is None and not is_stream(X)) else None
+        if model.formula is not None and model.formula.is_of_a_matrix:
+            formula = model.formula
         if isinstance(X, str) and (formula is None or formula.text != X):
             raise ValueError(f"The model was not made from the formula {X!r}; call pr.make_model with it first.")
         own = inputs.source(formula, model.family, settings, may_be_empty=distributed)
     rows, settings = shared(own, distributed, settings, model, type(guide))
     model.check(rows)
-    settings.check_size(rows)
+    settings.check_size(rows, model.family)
     with working_on(rows):
         return run(Built(model), guide, Placed.of(rows, device, model.dtype), settings)

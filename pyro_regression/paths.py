@@ -65,7 +65,7 @@ def fit_path(
     family = _without_parameters(as_family(family, link))
     alphas = _checked(alphas)
     inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
-    formula = inputs.formula(fit_intercept)
+    formula = inputs.formula(family, fit_intercept)
     if formula is not None and (formula.groups or formula.has_smooths):
         raise ValueError(
             "A path has one penalty for all its columns, but group effects and smooths each have a scale of their "
@@ -78,7 +78,7 @@ def fit_path(
         raise TypeError("A path needs its rows in memory, not a source of blocks.")
     rows = inputs.rows(formula, family, Settings())
     groups = inputs.y[groups] if formula is not None and isinstance(groups, str) else groups
-    Settings().check_size(rows)
+    Settings().check_size(rows, family)
     with working_on(rows):
         if not rows.names:
             raise ValueError("A path needs at least one column.")
@@ -115,7 +115,7 @@ def fit_path(
 def _without_parameters(family: Family) -> Family:
     if family in (Gaussian(), Gaussian(sigma=1.0)):
         return Gaussian(sigma=1.0)
-    if family.default_priors(torch.ones((), device="cpu")):
+    if family.settings or family.has_cutpoints or family.has_predictor_per_class:
         raise ValueError(f"A path's family is 'gaussian', 'bernoulli', 'binomial' or 'poisson', not {family}.")
     return family
 

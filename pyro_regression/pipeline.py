@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -38,7 +39,7 @@ class Inputs:
 
     X: Data
     y: Data
-    per_row: dict[str, Data]  # the weights, offset and trials
+    per_row: dict[str, Data]  # the weights, offset, trials and censoring
     missing: Missing
 
     @classmethod
@@ -54,21 +55,33 @@ class Inputs:
             raise TypeError("The formula's frame is given both after it and as data=; drop one of the two.")
         return cls(X, data, per_row, missing)
 
-    def formula(self, fit_intercept: bool) -> "Formula | None":
-        if not isinstance(self.X, str):
+    def formula(self, family: Family, fit_intercept: bool) -> "Formula | None":
+        """X and y get one too, if a parameter's formula needs to name their columns."""
+        if not isinstance(self.X, str) and not family.formulas:
             return None
         from pyro_regression.data.formula import Formula  # formulaic is slow to import
 
-        return Formula.of(self.X, self.y, fit_intercept, caller_scope(), **self.per_row)
+        text, frame = self._text_and_frame
+        formula = Formula.of(text, family.formulas, frame, caller_scope(), **self.per_row)
+        formula.has_intercept = (formula.has_intercept and fit_intercept) or family.has_cutpoints
+        formula.is_of_a_matrix = not isinstance(self.X, str)
+        return formula
 
     def rows(self, formula: "Formula | None", family: Family, settings: Settings) -> Rows:
         with workspace(0):
             if formula is None:
-                rows = read_rows(as_table(self.X), self.y, self.missing, **self.per_row)
-            else:
-                frame = self.y if isinstance(self.X, str) else self.X
-                rows = formula.training_rows(frame, self.missing, settings.check_shape, **self.per_row)
+                return family.check(read_rows(as_table(self.X), self.y, self.missing, **self.per_row))
+            frame = self._text_and_frame[1] if isinstance(self.X, str) or formula.is_of_a_matrix else self.X
+            rows = formula.training_rows(frame, self.missing, settings.check_shape, **self.per_row)
+            if formula.is_of_a_matrix:
+                rows = replace(rows, table=replace(rows.table, named=as_table(self.X).named))
             return family.check(rows)
+
+    @cached_property
+    def _text_and_frame(self) -> tuple[str, Data]:
+        from pyro_regression.data.formula import formula_and_frame
+
+        return (self.X, self.y) if isinstance(self.X, str) else formula_and_frame(self.X, self.y)
 
     def source(
         self, formula: "Formula | None", family: Family, settings: Settings, may_be_empty: bool
@@ -80,7 +93,7 @@ class Inputs:
             if formula is not None or not is_stream(self.X, self.y):
                 return self.rows(formula, family, settings)
             if self.y is not None or any(values is not None for values in self.per_row.values()):
-                raise TypeError("With a source of blocks, y, weights, offset and trials go in each block.")
+                raise TypeError("With a source of blocks, y and the other vectors go in each block.")
             with workspace(THREADED_NUMBERS):
                 return Stream(self.X, self.missing, family.check)
         except NoRows:
@@ -149,6 +162,10 @@ def run(built: Built, guide: Callable[..., Any], placed: Placed, settings: Setti
     derived = moved(model, placed.moments.device).layout.derived(outcome.draws) if model.layout.groups else {}
     draws = outcome.draws | derived
     estimates = outcome.estimates | {name: values.mean() for name, values in derived.items()}
+    weight = placed.moments.count if "weights" in rows.given else None
+    censored = (
+        int(rows.vectors["censored"].count_nonzero()) if isinstance(rows, Rows) and "censored" in rows.given else None
+    )
     return Fit(
         model=model,
         guide=guide,
@@ -156,7 +173,7 @@ def run(built: Built, guide: Callable[..., Any], placed: Placed, settings: Setti
         diagnostics=outcome.diagnostics,
         sites={name: site.cpu().numpy() for name, site in draws.items()},
         estimates={name: site.cpu().numpy() for name, site in estimates.items()},
-        sample=Sample(len(rows), rows.dropped, rows.labels),
+        sample=Sample(len(rows), rows.dropped, None if model.family.labels else rows.labels, weight, censored),
         seed=derived_seed(seed, "predictions"),
         rows=rows.kept() if isinstance(rows, Rows) else None,
     )

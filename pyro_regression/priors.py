@@ -191,12 +191,21 @@ def require_positive_support(prior: Distribution, what: str) -> None:
         raise ValueError(f"The prior on {what} must allow only positive values, but its support is {prior.support}.")
 
 
-def require_positive_parameter(value: object, what: str) -> None:
-    """A number fixes it, a distribution or `Flat` is its prior, and None asks for the default."""
+def require_positive_parameter(value: object, what: str, allows_formula: bool = False) -> None:
+    """A number fixes it, a distribution or `Flat` is its prior, a formula models it, and None asks for the default."""
     if isinstance(value, Distribution):
         require_positive_support(value, what)
     elif isinstance(value, Real | Tensor):
         if not 0 < float(value) < math.inf:
             raise ValueError(f"{what} must be positive and finite, not {value}.")
-    elif not isinstance(value, Flat | None):
-        raise TypeError(f"{what} must be a number, a Pyro distribution or pr.Flat(), not {value!r}.")
+    elif not isinstance(value, Flat | None) and not (allows_formula and isinstance(value, str) and "~" in value):
+        formula = ", a formula such as '~ x'" if allows_formula else ""
+        raise TypeError(f"{what} must be a number, a Pyro distribution{formula} or pr.Flat(), not {value!r}.")
+
+
+def require_probability_parameter(value: object, what: str) -> None:
+    if isinstance(value, Real | Tensor) and not 0 < float(value) < 1:
+        raise ValueError(f"{what} is a probability, and must lie strictly between 0 and 1, not {value}.")
+    require_positive_parameter(value, what, allows_formula=True)
+    if isinstance(value, Distribution) and getattr(value.support, "upper_bound", math.inf) > 1:
+        raise ValueError(f"The prior on {what} must allow only probabilities, but its support is {value.support}.")

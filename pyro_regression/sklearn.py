@@ -9,7 +9,7 @@ import pandas as pd
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import Tags, check_random_state
-    from sklearn.utils.multiclass import check_classification_targets, type_of_target
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
@@ -19,6 +19,7 @@ except ImportError as error:
 from pyro_regression import api
 from pyro_regression.alerts import AliasingWarning, silenced
 from pyro_regression.data import Data
+from pyro_regression.data.labels import tidy
 from pyro_regression.families import Family, as_family
 from pyro_regression.model import InterceptPrior, PriorSpec
 from pyro_regression.priors import Normal
@@ -46,8 +47,8 @@ class _Estimator(BaseEstimator):
     random_state: Any = None
     progress: bool = False
 
-    def _fit(self, X: Data, y: np.ndarray, sample_weight: Data) -> Self:
-        options = self.get_params(deep=False)
+    def _fit(self, X: Data, y: np.ndarray, sample_weight: Data, **chosen: Any) -> Self:
+        options = self.get_params(deep=False) | chosen
         seed = int(check_random_state(options.pop("random_state")).randint(2**31))
         if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
             X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
@@ -87,36 +88,52 @@ class BayesianRegressor(RegressorMixin, _Estimator):
 
 @dataclass(repr=False, eq=False)
 class BayesianClassifier(ClassifierMixin, _Estimator):
-    """Bayesian classification of two classes. `family` may be a `pr.families.Bernoulli` with another link."""
+    """Bayesian classification. By default `family` is "bernoulli" for two classes, and "categorical" for more."""
 
-    family: str | Family = "bernoulli"
+    family: str | Family | None = None  # type: ignore[assignment]
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        if not as_family(self.family).takes_labels:
-            raise ValueError(f"A classifier's family must be Bernoulli, not {self.family!r}.")
+        if self.family is not None and not as_family(self.family).takes_labels:
+            raise ValueError(f"A classifier's family must be Bernoulli, categorical or ordinal, not {self.family!r}.")
         X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
-        if (target := type_of_target(y, input_name="y")) != "binary":
-            raise ValueError(f"Only binary classification is supported. The type of the target is {target}.")
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
-            raise ValueError(f"y must have two classes, but has one class, {classes[0]!r}.")
-        self._fit(X, codes, sample_weight)
+            raise ValueError(f"y must have two or more classes, but has one class, {classes[0]!r}.")
+        family = as_family(self.family or ("bernoulli" if len(classes) == 2 else "categorical"))
+        if family.takes_many_labels:
+            self._fit(X, y, sample_weight, family=family)
+        elif len(classes) == 2:
+            self._fit(X, codes, sample_weight, family=family)
+        else:
+            raise ValueError(
+                f"Only binary classification is supported by {family.title}; y has {len(classes)} classes."
+            )
+
         self.classes_ = classes
         self.coef_, self.intercept_ = np.array([self.fit_.coef]), np.array([self.fit_.intercept])
+        if family.has_predictor_per_class:
+            self.coef_ = self._by_class(self.fit_.coef).to_numpy().T
+            self.intercept_ = self._by_class(self.fit_.intercept.to_frame().T).to_numpy()[0]
         return self
 
     def predict_proba(self, X: Data) -> np.ndarray:
         """Each class's probability, averaged over the posterior."""
         X = self._checked(X)
-        second = self.fit_.predict(X)
-        return np.column_stack([1 - second, second])
+        predicted = self.fit_.predict(X)
+        if len(self.fit_.classes):
+            return self._by_class(predicted).to_numpy()
+        return np.column_stack([1 - predicted, predicted])
 
     def predict(self, X: Data) -> np.ndarray:
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
+    def _by_class(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """In the order of `classes_`, with zeros for the baseline."""
+        return frame.reindex(columns=list(map(tidy, self.classes_)), fill_value=0.0)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self.family is None or as_family(self.family).takes_many_labels
         return tags

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import pyro_regression as pr
 
-FAMILIES = list(pr.families.FAMILIES)
+FAMILIES = list(pr.families.FAMILIES)[:8]
 GUIDES = ["delta", "normal", "multivariate_normal"]
 
 

@@ -1,4 +1,7 @@
-"""A design whose columns are indexed by level: each row has one level of each factor, and a few dense columns."""
+"""A design whose columns are indexed by level: each row has one level of each factor, and a few dense columns.
+
+A row may have several linear predictors, so its values are vectors and its weight is a matrix: see `linalg/stacks`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyro_regression.alerts import listing
+from pyro_regression.linalg import stacks
 from pyro_regression.linalg.blocked import BlockedGram, Shape, Structure, summed
 from pyro_regression.linalg.patterns import PAIR_COST, FullPattern, Pattern, SparsePattern
 from pyro_regression.tensors import total
@@ -27,21 +31,32 @@ class Indexed(NamedTuple):
     levels: int  # how many
     columns: Tensor  # (column, row)
     has_intercept: bool  # whether the first column is all ones
+    loading: Tensor  # (predictor): how much of its effects each linear predictor gets
 
     @property
     def shape(self) -> Shape:
         return Shape(len(self.columns), self.levels)
 
     def times(self, effects: Tensor) -> Tensor:
-        """(draw, row), for effects (draw, column, level)."""
+        """(draw, predictor, row), for effects (draw, column, level)."""
         by_row = effects.gather(2, self.codes.expand(*effects.shape[:2], -1))
-        return by_row[:, 0] if self.has_intercept and len(self.columns) == 1 else (by_row * self.columns).sum(1)
+        if not self.has_intercept or len(self.columns) > 1:
+            by_row = (by_row * self.columns).sum(1, keepdim=True)
+        return self._loaded(by_row)
+
+    @property
+    def by_predictor(self) -> Tensor:
+        """(column, predictor, row)."""
+        return self._loaded(self.columns[:, None])
+
+    def _loaded(self, values: Tensor) -> Tensor:
+        return values if len(self.loading) == 1 else values * self.loading[:, None]
 
 
 @dataclass(frozen=True, eq=False)
 class IndexedDesign:
     factors: tuple[Indexed, ...]  # in the order of `structure`
-    dense: Tensor  # (column, row)
+    dense: Tensor  # (column, predictor, row)
     structure: Structure
     crossed_columns: Tensor  # (entry, row): where each row's entries of the crossed factors lie in the tail
     crossed_places: Tensor  # (entry, row): and along a flattened strip
@@ -85,20 +100,20 @@ class IndexedDesign:
         return cls((*nested, *crossed), dense, structure, columns, *places)
 
     def __len__(self) -> int:
-        return self.dense.shape[1]
+        return self.dense.shape[2]
 
     def times(self, given: Tensor, effects: Sequence[Tensor]) -> Tensor:
-        """(draw, row), for the dense columns' coefficients and each factor's effects."""
+        """(draw, predictor, row), for the dense columns' coefficients and each factor's effects."""
         of_factors = total([factor.times(own) for factor, own in zip(self.factors, effects, strict=True)])
-        return torch.addmm(of_factors, given, self.dense)
+        return torch.addmm(of_factors.flatten(1), given, self.dense.flatten(1)).view(of_factors.shape)
 
     def gram(self, weights: Tensor, weighted_y: Tensor, y_square: Tensor | float) -> BlockedGram:
         """Of [Z, y] under these weights. `y_square` is its last entry."""
         structure, finest = self.structure, self.factors[0]
-        nested = torch.cat([each.columns for each in self.factors[: len(structure.nested)]])
-        crossed = torch.cat([nested[:0], *(each.columns for each in self.factors[len(structure.nested) :])])
-        weighted = torch.cat([self.dense * weights, weighted_y[None]])  # the given columns
-        weighted_crossed = crossed * weights
+        nested = torch.cat([each.by_predictor for each in self.factors[: len(structure.nested)]])
+        crossed = torch.cat([nested[:0], *(each.by_predictor for each in self.factors[len(structure.nested) :])])
+        weighted = torch.cat([stacks.times(weights, self.dense), weighted_y[None]])  # the given columns
+        weighted_crossed = stacks.times(weights, crossed)
 
         def by_level(values: Tensor) -> Tensor:
             return summed(values, finest.codes, finest.levels)
@@ -106,11 +121,14 @@ class IndexedDesign:
         height, length = structure.pattern.shape
         strips = []
         for column in nested:
-            strip = summed(by_level(weighted * column).flatten(), self.given_places.flatten(), height * length)
-            strips.append(strip.scatter_add(0, self.crossed_places.flatten(), (weighted_crossed * column).flatten()))
-        own = torch.stack([by_level(nested * (column * weights)) for column in nested])
+            strip = summed(
+                by_level(stacks.dot(weighted, column)).flatten(), self.given_places.flatten(), height * length
+            )
+            of_crossed = stacks.dot(weighted_crossed, column)
+            strips.append(strip.scatter_add(0, self.crossed_places.flatten(), of_crossed.flatten()))
+        own = torch.stack([by_level(stacks.dot(nested, stacks.times(weights, column))) for column in nested])
 
-        upper = self.dense @ weighted.T
+        upper = self.dense.flatten(1) @ weighted.flatten(1).T
         tail = torch.cat([upper, pad(upper[:, -1], (0, 1))[None]])
         tail[-1, -1] = y_square
         if structure.crossed:
@@ -119,9 +137,11 @@ class IndexedDesign:
 
     def _with_crossed(self, given: Tensor, crossed: Tensor, weighted_crossed: Tensor, weighted: Tensor) -> Tensor:
         size, columns = self.structure.crossed_size, self.crossed_columns
-        products = (weighted_crossed[:, None] * crossed).flatten()
+        products = stacks.dot(weighted_crossed[:, None], crossed).flatten()
         own = summed(products, (columns[:, None] * size + columns).flatten(), size**2).view(size, size)
-        across = total([summed(weighted * values, at, size) for values, at in zip(crossed, columns, strict=True)])
+        across = total(
+            [summed(stacks.dot(weighted, values), at, size) for values, at in zip(crossed, columns, strict=True)]
+        )
         return torch.cat([torch.cat([own, across.T], dim=1), torch.cat([across, given], dim=1)])
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyro_regression.data.labels import read_labels
 from pyro_regression.data.matching import matched_table
 from pyro_regression.data.rows import PER_ROW, Rows
 from pyro_regression.data.source import Block, NoRows
@@ -23,7 +24,7 @@ MOST_ROUNDING = 1e-4  # so that a large number with a real fraction is not taken
 
 
 def read_rows(table: Table, y: Data, missing: Missing = "raise", **per_row: Data) -> Rows:
-    """Training rows. `per_row` holds the weights, offset and trials, each of which may be None."""
+    """Training rows. `per_row` holds the other vectors, such as the weights, each of which may be None."""
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop', not {missing!r}.")
     if y is None:
@@ -31,8 +32,8 @@ def read_rows(table: Table, y: Data, missing: Missing = "raise", **per_row: Data
     if not len(table):
         raise NoRows("X has no rows.")
     require_one_index(X=table, y=y, **per_row)
-    response, labels = _read_response(as_series(y, "y", len(table)))
-    rows = Rows(table, {"y": response} | _read_vectors(len(table), per_row), labels)
+    rows = _read_response(table, as_series(y, "y", len(table)))
+    rows = replace(rows, vectors=rows.vectors | _read_vectors(len(table), per_row))
     rows = _finite(rows, missing, advice=" Correct them, or pass missing='drop' to leave out rows with NaN.")
     _require_valid_counts(rows)
     if not len(rows.counted()):
@@ -82,7 +83,7 @@ def as_series(values: Data, argument: str, length: int) -> pd.Series:
 def _from_polars(series: Data) -> Data:
     """NumPy would lose the order of levels, and turn whole numbers into floats if one is missing."""
     if type(series.dtype).__name__ == "Enum":
-        return pd.Categorical(series.to_numpy(), series.dtype.categories.to_list())
+        return pd.Categorical(series.to_numpy(), series.dtype.categories.to_list(), ordered=True)
     if series.dtype.is_integer() and series.null_count():
         return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
     return series
@@ -121,15 +122,12 @@ def whole_where_close(values: Tensor) -> Tensor:
     return whole.where((values - whole).abs() <= tolerance, values)
 
 
-def _read_response(y: pd.Series) -> tuple[Tensor, tuple[str, ...] | None]:
-    """The response as numbers and, where it was text or categories, the labels that they stand for."""
+def _read_response(table: Table, y: pd.Series) -> Rows:
+    """Text and categories become their positions among the labels."""
     if is_numeric(y):
-        return _as_numbers(y), None
-    levels = pd.Categorical(y).remove_unused_categories()
-    if not isinstance(y.dtype, pd.CategoricalDtype):
-        levels = levels.reorder_categories(sorted(levels.categories, key=lambda label: str(label).casefold()))
-    codes = np.where(levels.codes < 0, np.nan, levels.codes)
-    return as_tensor(codes), tuple(map(str, levels.categories))
+        return Rows(table, {"y": _as_numbers(y)})
+    positions, labels, is_ordered = read_labels(y)
+    return Rows(table, {"y": as_tensor(positions)}, labels, is_ordered=is_ordered)
 
 
 def _finite(rows: Rows, missing: Missing, advice: str = "") -> Rows:
@@ -162,3 +160,6 @@ def _require_valid_counts(rows: Rows) -> None:
         rows.require(weights >= 0, "weights", "must not be negative")
     if (trials := rows.vectors.get("trials")) is not None:
         rows.require((trials >= 0) & (trials % 1 == 0), "trials", "must be whole numbers from 0 up")
+    if (censored := rows.vectors.get("censored")) is not None:
+        is_valid = (censored == 0) | (censored.abs() == 1)
+        rows.require(is_valid, "censored", "must be 0 for an exact y, 1 for at least y, or -1 for at most y")

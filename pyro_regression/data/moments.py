@@ -79,6 +79,16 @@ class Moments:
     def device(self) -> torch.device:
         return self.root.device
 
+    def of_columns(self, columns: list[int]) -> Self:
+        """Of only these columns of X."""
+        if columns == list(range(len(self.gap))):
+            return self
+        with_y = [*columns, -1]
+        root = torch.column_stack([self.root[:, 0], self.root[:, 1:][:, with_y]])
+        if len(root) > root.shape[1]:
+            root = triangular_root(root)
+        return type(self)(self.count, self.mean[with_y], self.shift[with_y], root, self.low[columns], self.gap[columns])
+
     def columns(self, centred: bool) -> Tensor:
         """The root's columns for X and y, about their means or about zero."""
         return self.root[:, 1:] if centred else self.root[:, 1:] + self.root[:, :1] * self.mean

@@ -45,6 +45,10 @@ class Products(Protocol):
 
     def variances(self, covariance: Covariance) -> Tensor:
         """Of each row times a vector with this covariance."""
+        return self.quadratic_forms(covariance.matrix)
+
+    def quadratic_forms(self, matrix: Tensor) -> Tensor:
+        """z · matrix · z for each row z. The matrix is symmetric."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,9 @@ class Dense(Products):
     def variances(self, covariance: Covariance) -> Tensor:
         return (covariance.factor.T.to(self.dtype) @ self._rounded.T).square_().sum(0).double()
 
+    def quadratic_forms(self, matrix: Tensor) -> Tensor:
+        return (matrix @ self.matrix.T).mul_(self.matrix.T).sum(0)
+
     @cached_property
     def _rounded(self) -> Tensor:
         return self.matrix.to(self.dtype)
@@ -91,6 +98,9 @@ class Identity(Products):
 
     def variances(self, covariance: Covariance) -> Tensor:
         return covariance.factor.square().sum(1)
+
+    def quadratic_forms(self, matrix: Tensor) -> Tensor:
+        return matrix.diagonal()
 
 
 @dataclass(frozen=True)
@@ -120,9 +130,9 @@ class Sparse(Products):
             0, places.flatten(), (products if weights is None else products * weights).flatten()
         )
 
-    def variances(self, covariance: Covariance) -> Tensor:
+    def quadratic_forms(self, matrix: Tensor) -> Tensor:
         places, products = self._pairs
-        return covariance.matrix.take(places).mul_(products).sum(0)
+        return matrix.take(places).mul_(products).sum(0)
 
     @cached_property
     def _pairs(self) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyro_regression.alerts import listing
 from pyro_regression.data.checksums import column_checksums, edited_columns
+from pyro_regression.data.labels import Labels
 from pyro_regression.data.source import Block, Source, block_rows
 from pyro_regression.data.sparse import SparseRows
 from pyro_regression.data.tables import Table, is_sparse
@@ -19,7 +20,7 @@ from pyro_regression.hardware import CPU, has_memory
 from pyro_regression.tensors import moved
 from pyro_regression.workspace import workspace
 
-PER_ROW = ("y", "weights", "offset", "trials")
+PER_ROW = Block._fields[1:]
 COPIED_NUMBERS = 2**20  # a result keeps its own copy of an X up to this size, which takes about a millisecond
 
 
@@ -29,10 +30,11 @@ class Rows(Source):
 
     table: Table
     vectors: dict[str, Tensor]  # those of PER_ROW that were given, in float64
-    labels: tuple[str, ...] | None = None
+    labels: Labels | None = None
     positions: np.ndarray | None = None  # the table's rows that are in use, where not all are
     dropped: int = 0
     checksum: Tensor | None = None  # of X's columns, as they were when these rows were read
+    is_ordered: bool = False  # whether the user has put the labels in order
 
     def __len__(self) -> int:
         return len(self.table if self.positions is None else self.positions)
@@ -95,7 +97,7 @@ class Rows(Source):
 
     def kept(self) -> Self:
         """The rows for a result to keep: a copy of all but a large X, which `require_unchanged` watches."""
-        table = replace(self.table, products=())  # only the priors need them
+        table = replace(self.table, products=(), submodels={})  # only the priors need them
         if self._is_small:
             source = table.source if self.is_sparse else table.read(slice(None), CPU).numpy()
             table = replace(table, source=source.copy())

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, distributed
 from torch.distributions import Distribution, Transform
 
+from pyro_regression.data.labels import merged
 from pyro_regression.data.source import Block, NoRows, Source, joined
 from pyro_regression.data.tables import Table
 from pyro_regression.hardware import CPU
@@ -96,10 +97,10 @@ class Shard(Source):
         first, layout, _ = holders[0]
         if different := [rank for rank, other, _ in holders if other != layout]:
             raise ValueError(
-                f"Rank {different[0]}'s columns, sparsity, weights, offset or trials differ from rank {first}'s."
+                f"Rank {different[0]}'s columns, sparsity, weights, offset, trials or censoring differ from "
+                f"rank {first}'s."
             )
-        if any(own[2] for *_, own in holders):
-            raise TypeError("y must be numbers, since one rank need not hold every label; code them as 0 and 1.")
+        self.labels = merged((own[2] for *_, own in holders), "rank")
         names, named, self.given, self.is_sparse = layout
         self.table = Table(np.empty((0, len(names))), names, named)
         self.count, self.dropped = sum(own[0] for *_, own in holders), sum(own[1] for *_, own in holders)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import torch
 from torch import Tensor
 
+from pyro_regression.data.labels import Labels
 from pyro_regression.data.tables import Table
 
 T = TypeVar("T")
@@ -18,6 +19,13 @@ class Block(NamedTuple):
     weights: Tensor | None = None
     offset: Tensor | None = None
     trials: Tensor | None = None
+    censored: Tensor | None = None
+
+    @property
+    def conditions(self) -> dict[str, Tensor]:
+        """The vectors that a family takes as keywords."""
+        vectors = {"trials": self.trials, "censored": self.censored}
+        return {name: vector for name, vector in vectors.items() if vector is not None}
 
     def rows(self, chosen: slice | Tensor) -> "Block":
         return Block._make(None if part is None else part[chosen] for part in self)
@@ -33,10 +41,10 @@ class Source:
     """Rows that can be summed over in passes: in memory, streamed, or spread over processes."""
 
     table: Table  # for the columns' names, at least
-    labels: tuple[str, ...] | None = None  # what the values 0, 1, … of a text response stand for
+    labels: Labels | None = None  # the classes that y stands for
     dropped: int = 0  # rows, for their missing values
     count: int  # of the rows, on all processes
-    given: frozenset[str]  # which of y, weights, offset and trials they have
+    given: frozenset[str]  # which of a block's vectors they have
     is_sparse: bool
 
     def __len__(self) -> int:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from pyro_regression.alerts import listing
 from pyro_regression.data.inputs import Missing, read_rows
-from pyro_regression.data.rows import Rows
+from pyro_regression.data.labels import merged
+from pyro_regression.data.rows import PER_ROW, Rows
 from pyro_regression.data.source import Block, NoRows, Source, joined
 from pyro_regression.data.sparse import SparseRows
 from pyro_regression.data.tables import Table, as_table, is_frame
@@ -78,20 +80,21 @@ class Stream(Source):
     def _read(self, item: Any) -> Rows:
         is_pair = isinstance(item, list | tuple) and len(item) in (2, 3)
         per_row = item[2] if is_pair and len(item) == 3 else {}
-        if not is_pair or not isinstance(per_row, Mapping) or not set(per_row) <= {"weights", "offset", "trials"}:
-            raise TypeError("A block must be (X, y), or (X, y, {'weights': …, 'offset': …, 'trials': …}).")
+        if not is_pair or not isinstance(per_row, Mapping) or not set(per_row) <= set(PER_ROW[1:]):
+            raise TypeError(f"A block must be (X, y), or (X, y, a dict with any of {listing(PER_ROW[1:])}).")
         rows = read_rows(as_table(item[0]), item[1], self.missing, **per_row)
         if not self.given:
             self.table, self.given = Table(np.empty((0, len(rows.names))), rows.names, rows.table.named), rows.given
             self.is_sparse = rows.is_sparse
         if rows.names != self.names or rows.given != self.given:
-            raise ValueError("Its columns, weights, offset or trials are not those of the first block.")
+            raise ValueError("Its columns, weights, offset, trials or censoring are not those of the first block.")
         if rows.labels is not None:
-            raise TypeError("y must be numbers, since one block need not hold every label; code them as 0 and 1.")
+            raise TypeError("y must be numbers, since one block need not hold every label; code them as 0, 1, ….")
         if self.fingerprint is None or self.is_mended:
             checked = self.check(rows)
             self.is_mended |= checked is not rows
             rows = checked
+            self.labels = merged([self.labels, rows.labels], "block")
         return rows.counted()
 
 

@@ -55,11 +55,12 @@ class Grouping(NamedTuple):
     blocks: tuple[int, ...]  # the lengths of the runs of columns whose effects are correlated
     has_intercept: bool  # which is then the first column
     start: int  # in X
+    parameter: str | None = None  # of the family, in whose formula it stands
 
     @property
     def names(self) -> list[str]:
         """Of its part of X."""
-        return [f"level|{self.name}", *(f"{column}|{self.name}" for column in self.columns)]
+        return [f"{qualified(self.parameter, column)}|{self.name}" for column in ("level", *self.columns)]
 
     def codes(self, X: Any) -> Any:
         """Positions among `levels`. A level that the fit has not seen has a negative code."""
@@ -67,6 +68,22 @@ class Grouping(NamedTuple):
 
     def design(self, X: Any) -> Any:
         return X[:, self.start + 1 : self.start + 1 + len(self.columns)]
+
+
+class Submodel(NamedTuple):
+    """What one formula's right side has made. `terms`, `products` and `smooths` count among its own `columns`."""
+
+    columns: list[int]  # of X
+    terms: dict[str, list[int]]
+    products: tuple[Product, ...]
+    smooths: dict[str, list[int]]
+    has_intercept: bool
+    offset: int | None  # the column of X that holds a parameter's offset
+
+
+def qualified(owner: object, name: str) -> str:
+    """As in sigma[x]. The main linear predictor's names have no owner."""
+    return name if owner is None else f"{owner}[{name}]"
 
 
 def check_groups_choice(groups: object) -> None:

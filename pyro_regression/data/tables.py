@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pyro_regression.alerts import listing
 from pyro_regression.data.sparse import SparseRows
-from pyro_regression.data.structure import Grouping, Product
+from pyro_regression.data.structure import Grouping, Product, Submodel
+from pyro_regression.hardware import CPU
 
 NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _MIXED = {"mixed", "mixed-integer", "integer-na", "unknown-array"}
@@ -28,6 +29,8 @@ class Table:
     terms: dict[str, list[int]] = field(default_factory=dict)  # the columns of each term of a formula
     products: tuple[Product, ...] = ()  # what a formula's columns stand for
     smooths: dict[str, list[int]] = field(default_factory=dict)  # the penalised columns under each smooth's scale
+    # By parameter, where the family's have formulas, and under None the main one's. They share the columns of X.
+    submodels: dict[str | None, Submodel] = field(default_factory=dict)
     groupings: tuple[Grouping, ...] = ()  # whose columns come last
     frame: pd.DataFrame | None = None  # the variables that a formula made the columns from
     origins: np.ndarray | None = None  # each row's position in the user's frame
@@ -41,13 +44,24 @@ class Table:
 
     @property
     def features(self) -> tuple[str, ...]:
-        """The columns that have coefficients."""
+        """The columns before the grouping factors'."""
         return self.names[: self.groupings[0].start] if self.groupings else self.names
 
     @property
     def columns_by_name(self) -> dict[str, list[int]]:
         """Those of each feature, and of each term of a formula."""
         return {name: [column] for column, name in enumerate(self.features)} | self.terms
+
+    def without_smooths(self) -> "Table":
+        """With their columns as plain ones."""
+        submodels = {name: each._replace(smooths={}) for name, each in self.submodels.items()}
+        return replace(self, smooths={}, submodels=submodels)
+
+    def of_submodel(self, submodel: Submodel) -> "Table":
+        """Its columns' names and meanings, without rows."""
+        names = tuple(self.names[at] for at in submodel.columns)
+        meanings = {"terms": submodel.terms, "products": submodel.products, "smooths": submodel.smooths}
+        return replace(Table(np.empty((0, len(names))), names, self.named), **meanings)  # type: ignore[arg-type]
 
     @property
     def device(self) -> torch.device:
@@ -64,6 +78,9 @@ class Table:
         else:
             block = self.source[rows]
         return as_tensor(block).to(device)
+
+    def as_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.read(slice(None), CPU).numpy(), self.index, list(self.names))
 
     def read_sparse(self, rows: slice | np.ndarray) -> SparseRows:
         matrix = self.source[rows].astype(float)

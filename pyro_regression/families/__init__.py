@@ -1,13 +1,17 @@
 """Response families. Each is one small class around a Pyro distribution."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 
 from pyro_regression.alerts import listing
 from pyro_regression.families.base import Family, Parameter
-from pyro_regression.families.continuous import Beta, Gamma, Gaussian, StudentT
+from pyro_regression.families.categorical import Categorical
+from pyro_regression.families.continuous import Beta, Gamma, Gaussian, LogNormal, StudentT, Weibull
 from pyro_regression.families.discrete import Bernoulli, Binomial, NegativeBinomial, Poisson
+from pyro_regression.families.ordinal import Ordinal
+from pyro_regression.families.zeros import Hurdle, ZeroInflated
 
-FAMILIES: dict[str, type[Family]] = {
+FAMILIES: dict[str, Callable[[], Family]] = {
     "gaussian": Gaussian,
     "student_t": StudentT,
     "bernoulli": Bernoulli,
@@ -16,17 +20,22 @@ FAMILIES: dict[str, type[Family]] = {
     "negative_binomial": NegativeBinomial,
     "gamma": Gamma,
     "beta": Beta,
+    "lognormal": LogNormal,
+    "weibull": Weibull,
+    "ordinal": Ordinal,
+    "categorical": Categorical,
+    "zero_inflated_poisson": partial(ZeroInflated, base=Poisson()),
+    "zero_inflated_negative_binomial": partial(ZeroInflated, base=NegativeBinomial()),
+    "hurdle_poisson": partial(Hurdle, base=Poisson()),
+    "hurdle_negative_binomial": partial(Hurdle, base=NegativeBinomial()),
+    "hurdle_gamma": partial(Hurdle, base=Gamma()),
+    "hurdle_lognormal": partial(Hurdle, base=LogNormal()),
 }
 
 
 def as_family(family: str | Family, link: str | None = None) -> Family:
     """The family that the arguments `family` and `link` ask for together."""
-    family = _named(family)
-    if link is None:
-        return family
-    if family.link not in (link, type(family).link):
-        raise ValueError(f"The family has the link {family.link!r}, but link={link!r}; drop one of the two.")
-    return replace(family, link=link)
+    return _named(family) if link is None else _named(family).with_link(link)
 
 
 def _named(family: str | Family) -> Family:
@@ -43,11 +52,17 @@ __all__ = [
     "Bernoulli",
     "Beta",
     "Binomial",
+    "Categorical",
     "Family",
     "Gamma",
     "Gaussian",
+    "Hurdle",
+    "LogNormal",
     "NegativeBinomial",
+    "Ordinal",
     "Parameter",
     "Poisson",
     "StudentT",
+    "Weibull",
+    "ZeroInflated",
 ]

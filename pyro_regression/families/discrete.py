@@ -98,6 +98,24 @@ class Poisson(_Counts):
         return _PoissonOfLogRate(eta)
 
 
+class _NegativeBinomialOfLogMean(dist.NegativeBinomial):
+    """torch would take the log-gamma function of the shape again for every row and every node."""
+
+    def __init__(self, log_mean: Tensor, shape: Tensor) -> None:
+        self.log_mean, self.own_shape = log_mean, shape
+        super().__init__(shape, logits=log_mean - shape.log())
+
+    def expand(self, batch_shape: torch.Size, _instance: object = None) -> "_NegativeBinomialOfLogMean":
+        return _NegativeBinomialOfLogMean(self.log_mean.expand(batch_shape), self.own_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        shape = self.own_shape
+        ways = (shape + value).lgamma() - shape.lgamma() - (value + 1).lgamma()
+        return ways + value * self.logits + (shape + value) * logsigmoid(-self.logits)
+
+
 @dataclass(frozen=True, kw_only=True)
 class NegativeBinomial(_Counts):
     """Counts with variance mean + mean² / `shape`."""
@@ -106,8 +124,7 @@ class NegativeBinomial(_Counts):
     open_ended = ("shape",)
 
     def distribution(self, eta: Tensor, shape: Tensor) -> dist.Distribution:
-        shape = shape.clamp(max=AT_THE_LIMIT)
-        return dist.NegativeBinomial(shape, logits=eta - shape.log())
+        return _NegativeBinomialOfLogMean(eta, shape.clamp(max=AT_THE_LIMIT))
 
     def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:
         return {"shape": dispersion_prior(scale)}

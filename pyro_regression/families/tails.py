@@ -1,4 +1,4 @@
-"""Distribution functions, for the distributions that torch leaves without one."""
+"""Distribution functions, for the distributions that torch leaves without one, and the logarithms of tails."""
 
 from collections.abc import Callable
 from functools import singledispatch
@@ -6,6 +6,10 @@ from functools import singledispatch
 import numpy as np
 import torch
 from torch import Tensor, distributions
+from torch.special import log_ndtr
+
+LINEAR_BELOW = -40.0  # a log hazard under which P(Y ≤ y) is the hazard itself, in double precision
+CERTAIN_ABOVE = 6.0  # and one over which it is 1
 
 
 @singledispatch
@@ -43,6 +47,40 @@ def _(distribution: distributions.Beta, y: Tensor) -> Tensor:
 @cdf.register
 def _(distribution: distributions.StudentT, y: Tensor) -> Tensor:
     return _special("stdtr")(distribution.df, (y - distribution.loc) / distribution.scale)
+
+
+@singledispatch
+def log_tail(distribution: distributions.Distribution, y: Tensor, side: Tensor) -> Tensor:
+    """As `Family.log_tail`. Unlike the log of a `cdf`, it keeps its digits and two derivatives far out."""
+    raise NotImplementedError
+
+
+@log_tail.register
+def _(distribution: distributions.Normal, y: Tensor, side: Tensor) -> Tensor:
+    return log_ndtr(side * (distribution.loc - y) / distribution.scale)
+
+
+@log_tail.register
+def _(distribution: distributions.LogNormal, y: Tensor, side: Tensor) -> Tensor:
+    return log_tail(distribution.base_dist, y.log(), side)
+
+
+@log_tail.register
+def _(distribution: distributions.Weibull, y: Tensor, side: Tensor) -> Tensor:
+    return log_tail_of_hazard(distribution.concentration * (y.log() - distribution.scale.log()), side)
+
+
+@log_tail.register
+def _(distribution: distributions.Exponential, y: Tensor, side: Tensor) -> Tensor:
+    return log_tail_of_hazard(distribution.rate.log() + y.log(), side)
+
+
+def log_tail_of_hazard(log_hazard: Tensor, side: Tensor) -> Tensor:
+    """From the log of the cumulative hazard H, for which P(Y ≥ y) = exp(−H)."""
+    is_above = side > 0
+    inside = log_hazard.clamp(LINEAR_BELOW, CERTAIN_ABOVE)
+    below = (-(-inside.exp()).expm1()).log() + (log_hazard - LINEAR_BELOW).clamp(max=0)
+    return torch.where(is_above, -log_hazard.where(is_above, 0).exp(), below)
 
 
 def _special(name: str) -> Callable[..., Tensor]:

@@ -64,7 +64,7 @@ class EffectsGivenTheta(NamedTuple):
 
 def given_vector(model: Model, b: Tensor, sites: Sites) -> Tensor:
     """(b, shifts, −1), for each row of `b`."""
-    shifts = [sites[each.name].expand(len(b))[:, None] for each in model.layout.shifts]
+    shifts = [sites[term.site].expand(len(b))[:, None] for term in model.layout.shifts]
     return pad(torch.cat([b, *shifts], dim=1), (0, 1), value=-1.0)
 
 

@@ -69,7 +69,7 @@ class MultivariateNormal(Guide):
 
     def _initial_factor(self, sds: Tensor) -> JointFactor:
         size = self.model.layout.size
-        rank = self.model.row_count + 1
+        rank = (self.model.row_count + 1) * len(self.model.layout.predictors)
         conditional: Factor
         if is_low_rank(size, rank):
             span = torch.eye(size, rank, dtype=sds.dtype, device=sds.device)

@@ -8,7 +8,7 @@ the centre and the spreads are taken again among the rows that do inform the fit
 - under the identity link with heavy tails, from the bulk of the rows.
 
 That replaces the first ones only where a spread halves, or the pilot lies over one sd out in the intercept's prior. A
-prior is never narrowed.
+prior is never narrowed. Each linear predictor has its own, except that classes pool their information.
 
 The pilot is repeated under the new priors until the spreads settle. Under separation they have nothing to settle at,
 and the prior is made only as wide as it takes to fit the separated rows well: whether that is all the rows, or those
@@ -17,7 +17,8 @@ off one tied value, as with a count that is mostly zero.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import compress, takewhile
+from functools import partial
+from itertools import combinations, compress, takewhile
 from typing import NamedTuple, Self
 
 import torch
@@ -30,17 +31,16 @@ from pyro_regression.data.bulk import bulks
 from pyro_regression.guides import Delta
 from pyro_regression.hardware import row_dtype
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.identifiability import has_flat_prior
+from pyro_regression.inference.identifiability import check_dispersions, has_flat_prior
 from pyro_regression.inference.vi.ascent import EXACT, Budget, Optimum, maximize
 from pyro_regression.inference.vi.optimum import Start, first_start
 from pyro_regression.inference.vi.start import cold_start
 from pyro_regression.inference.vi.step import Goal
 from pyro_regression.linalg.dense import psd_root
-from pyro_regression.model import DataScales, Model, Specification, build_model
+from pyro_regression.model import DataScales, Model, ModelScales, Specification, build_model
 from pyro_regression.model.columns import Columns
 from pyro_regression.model.group_prior import with_group_effects
-from pyro_regression.model.scales import DEFAULT_WIDTH
-from pyro_regression.priors import Flat, Prior
+from pyro_regression.model.scales import DEFAULT_WIDTH, MARGIN
 from pyro_regression.tensors import moved
 
 NARROWER = 2.0  # times, that an informed spread must be to count. Short of it, shrinkage is under half a standard error
@@ -52,7 +52,6 @@ AMPLE = 1 / 5
 SEPARATED = 3.0  # the information of all the rows, which for a dozen coin tosses is this much
 SHARP = 0.04  # the mean information of a row: a sixth of a coin toss's
 PILOT_BUDGET = Budget(100)
-MARGIN = 1.25  # the intercept's sd, in distances of the pilot from its centre, so that the next round is content
 NO_SPREAD = 1e-12  # an informed spread this small, relative to the first, is that of rows that were left out or sampled
 
 
@@ -64,40 +63,53 @@ class Built(NamedTuple):
 def default_model(spec: Specification, rows: Source, moments: Moments, device: torch.device) -> Built:
     """The model lives on `device`."""
     ungrouped = rows.without_groups()
-    scales = DataScales.of(spec, ungrouped, moments)
+    scales = ModelScales.of(spec, ungrouped, moments)
     model, start = _without_groups(spec, ungrouped, scales, device)
-    return Built(with_group_effects(model, spec.group_prior, rows, scales.y_sd), start)
+    return Built(with_group_effects(model, spec.group_prior, rows, scales), start)
 
 
-def _without_groups(spec: Specification, rows: Source, scales: DataScales, device: torch.device) -> Built:
-    moments = scales.moments
-    if spec.family.least_squares or scales.default_is_learned or not _has_defaults(spec, scales):
+def _without_groups(spec: Specification, rows: Source, scales: ModelScales, device: torch.device) -> Built:
+    moments, main = scales.moments, scales.main
+    has_defaults = [each.has_defaults and each.spec.link != "identity" for each in scales.of_predictors]
+    if spec.family.least_squares or main.default_is_learned:
         return Built(build_model(spec, rows, scales, device))
     rows = rows.counted()
-    if spec.family.link == "identity":
-        if not spec.family.log_concave and (found := bulks(rows, moments)):
-            _check_tails(rows, moments, _typical_deviations(rows, moments.device))
-            scales = _focused(scales, _Evidence.of(scales, found[-1].moments))
-        return Built(build_model(spec, rows, scales, device))
+    is_heavy_tailed = spec.family.link == "identity" and not spec.family.log_concave
+    if is_heavy_tailed and main.has_defaults and (found := bulks(rows, moments)):
+        _check_tails(rows, moments, _typical_deviations(rows, moments.device))
+        bulk = found[-1].moments.of_columns(list(main.predictor.columns))
+        scales = _with(scales, {main: _focused(main, _Evidence.of(main, bulk))})
 
     model = build_model(spec, rows, scales, device)
-    has_mode = not has_flat_prior(model) and not model.coefficients.hyperparameters
+    if not any(has_defaults):
+        return Built(model)
+    check_dispersions(moved(model, moments.device), moments)
+    has_mode = not has_flat_prior(model) and not model.layout.has_learned_scales
     if has_mode:
         pilot = _Pilot(spec, rows, scales)
         start = first_start(pilot.log_joint(model), PILOT_BUDGET)
     else:
         all_defaults = replace(spec, prior=None, intercept_prior=None)
         # A smooth's learned scale would leave the pilot no mode.
-        plain = replace(rows, table=replace(rows.table, smooths={})) if isinstance(rows, Rows) else rows
-        pilot = _Pilot(all_defaults, plain, DataScales.of(all_defaults, plain, moments))
+        plain = replace(rows, table=rows.table.without_smooths()) if isinstance(rows, Rows) else rows
+        pilot = _Pilot(all_defaults, plain, ModelScales.of(all_defaults, plain, moments))
         start = first_start(pilot.log_joint(), PILOT_BUDGET)
-    if _focused(scales, _Evidence.at(scales, start.mode)) is scales:
+    if all(_focused(each, _Evidence.at(each, scales, start.mode)) is each for each in _under_links(scales)):
         return Built(model, start if has_mode else None)
 
     typical = _typical_deviations(rows, moments.device)
     _check_tails(rows, moments, typical)
-    scales = _settled(scales, list(_rounds(pilot, start, typical)))
-    return Built(build_model(spec, rows, scales, device))
+    modes = list(_rounds(pilot, start, typical))
+    settled = {each: _settled(each, scales, modes) for each in _under_links(scales)}
+    return Built(build_model(spec, rows, _with(scales, settled), device))
+
+
+def _under_links(scales: ModelScales) -> list[DataScales]:
+    return [each for each in scales.of_predictors if each.spec.link != "identity"]
+
+
+def _with(scales: ModelScales, new: dict[DataScales, DataScales]) -> ModelScales:
+    return replace(scales, of_predictors=tuple(new.get(each, each) for each in scales.of_predictors))
 
 
 def _typical_deviations(rows: Source, device: torch.device) -> Tensor:
@@ -120,7 +132,7 @@ def _check_tails(rows: Source, moments: Moments, typical: Tensor) -> None:
 class _Pilot(NamedTuple):
     spec: Specification
     rows: Source
-    scales: DataScales
+    scales: ModelScales
 
     def log_joint(self, model: Model | None = None) -> LogJoint:
         """`model` is the pilot's, if that has been built."""
@@ -144,19 +156,20 @@ class _Evidence(NamedTuple):
         )
 
     @classmethod
-    def at(cls, scales: DataScales, mode: Optimum) -> Self:
+    def at(cls, scales: DataScales, whole: ModelScales, mode: Optimum) -> Self:
         """With the rows weighted by their information, which is the likelihood's Hessian at the mode."""
-        model, design = mode.log_joint.model, mode.log_joint.likelihood.design
-        size = len(design.reconstruction)
-        core = mode.last.expansion.hessian.core[:size, :size]
-        if not (core.isfinite().all() and core.any()):
+        likelihood, predictor = mode.log_joint.likelihood, scales.predictor
+        size, design = len(likelihood.basis), likelihood.design
+        blocks = likelihood.blocks_of(mode.last.expansion.hessian.core[:size, :size])
+        own = blocks[predictor.position, :, predictor.position]
+        if predictor.is_class:  # half the sum over all the classes, of which the baseline's is the sum of all blocks
+            own = (blocks.diagonal(dim1=0, dim2=2).sum(-1) + blocks.sum((0, 2))) / 2
+        if not (own.isfinite().all() and own.any()):
             return cls.of(scales, scales.focus)
-        root = psd_root(core) @ design.reconstruction
-        evidence = cls.of(scales, Moments.of_root(pad(root, (0, 1)), pad(design.centre, (0, 1))))
-        if not scales.has_constant:
-            return evidence
-        sites = model.layout.sites(mode.estimate.loc)
-        return evidence._replace(distance=lambda x: (model.linear_predictor(sites, x[None])[0] - scales.level).abs())
+        root = psd_root(own) @ design.reconstruction
+        informed = Moments.of_root(pad(root, (0, 1)), pad(design.centre, (0, 1)))
+        evidence = cls.of(scales, informed.of_columns(list(predictor.columns)))
+        return evidence._replace(distance=partial(_distance, scales, whole, mode)) if scales.has_constant else evidence
 
     def applied_to(self, scales: DataScales) -> DataScales:
         return scales.focused(self.moments, self.spreads, MARGIN * self.distance(self.moments.mean[:-1]))
@@ -181,27 +194,44 @@ def _focused(scales: DataScales, evidence: _Evidence) -> DataScales:
     return evidence.applied_to(scales)
 
 
+def _distance(scales: DataScales, whole: ModelScales, mode: Optimum, x: Tensor) -> Tensor:
+    """At X = x: of the intercept from its prior's centre, or of the farthest cutpoint or pair of classes."""
+    model, predictor = mode.log_joint.model, scales.predictor
+    sites = model.layout.sites(mode.estimate.loc)
+    etas = model.linear_predictors(sites, model.layout.row_of(predictor, x)[None])
+    deviations = torch.cat([eta - each.level for eta, each in zip(etas, whole.of_predictors, strict=True)])
+    if predictor.is_class:
+        return deviations.max().clamp(min=0) - deviations.min().clamp(max=0)
+    if (cutpoints := model.layout.cutpoints) is not None:
+        return ((cutpoints.density.relative(sites) - deviations).abs() * (cutpoints.density.weights > 0)).max()
+    return deviations[predictor.position].abs()
+
+
 def _rounds(pilot: _Pilot, start: Start, typical: Tensor) -> Iterator[Optimum]:
     """Modes under ever wider priors. Information falls off exponentially in a tail, so each must be exact."""
     log_joint, estimate = start.log_joint, start.estimate
-    last = pilot.scales.spreads(pilot.scales.moments)
+    last = [each.spreads(each.moments) for each in _under_links(pilot.scales)]
     for _ in range(MOST_ROUNDS):
         mode = maximize(log_joint, estimate, Goal(Delta, EXACT), PILOT_BUDGET)
         yield mode
-        evidence = _Evidence.at(pilot.scales, mode)
-        is_falling = (last > NARROWER * evidence.spreads).any()
-        if not is_falling and _focused(pilot.scales, evidence) is pilot.scales:
+        evidence = {each: _Evidence.at(each, pilot.scales, mode) for each in _under_links(pilot.scales)}
+        wider = {
+            each: own.past_tails(each.predictor.take(typical)).applied_to(each)
+            for (each, own), spreads in zip(evidence.items(), last, strict=True)
+            if (spreads > NARROWER * own.spreads).any() or _focused(each, own) is not each
+        }
+        if not wider:
             return
-        last = evidence.spreads
+        last = [own.spreads for own in evidence.values()]
         sites = log_joint.model.layout.sites(mode.estimate.loc)
-        pilot = pilot._replace(scales=evidence.past_tails(typical).applied_to(pilot.scales))
+        pilot = pilot._replace(scales=_with(pilot.scales, wider))
         log_joint = pilot.log_joint()
         estimate = cold_start(log_joint)._replace(loc=log_joint.model.layout.point(sites))
 
 
-def _settled(scales: DataScales, modes: list[Optimum]) -> DataScales:
+def _settled(scales: DataScales, whole: ModelScales, modes: list[Optimum]) -> DataScales:
     """The scales that the rounds call for."""
-    evidence = [_Evidence.at(scales, mode) for mode in modes]
+    evidence = [_Evidence.at(scales, whole, mode) for mode in modes]
     if evidence[-1].moments.count < SEPARATED:  # stop at the first prior under which the classes are sharply apart
         needed = list(takewhile(lambda each: each.moments.count > SHARP * scales.moments.count, evidence))
         return _focused(scales, needed[-1]) if needed else scales
@@ -209,18 +239,12 @@ def _settled(scales: DataScales, modes: list[Optimum]) -> DataScales:
         return _focused(scales, evidence[-1])
 
     is_falling = evidence[-2].spreads > NARROWER * evidence[-1].spreads
-    coef = modes[-1].log_joint.model.layout.sites(modes[-1].estimate.loc)["coef"]
-    ample = AMPLE * Columns.of(scales).sizes(coef)
+    layout = modes[-1].log_joint.model.layout
+    sites, columns = layout.sites(modes[-1].estimate.loc), Columns.of(scales)
+    coefs = [sites[scales.predictor.site("coef")]]
+    if scales.predictor.is_class:
+        by_class = [0 * coefs[0], *(sites[term.site] for term in layout.coefficients)]
+        coefs = [first - second for first, second in combinations(by_class, 2)]
+    ample = AMPLE * torch.stack(list(map(columns.sizes, coefs))).amax(0)
     spreads = torch.where(is_falling, DEFAULT_WIDTH / ample, evidence[-1].spreads)
     return _focused(scales, evidence[-1]._replace(spreads=spreads))
-
-
-def _has_defaults(spec: Specification, scales: DataScales) -> bool:
-    return _has_default_constant(spec, scales) or any(each.is_scaled_to_data for each in scales.assigned)
-
-
-def _has_default_constant(spec: Specification, scales: DataScales) -> bool:
-    prior = spec.intercept_prior
-    if prior is None:
-        return scales.has_constant and not isinstance(spec.prior, Flat)
-    return isinstance(prior, Prior) and prior.scale is None and not isinstance(prior, Flat)

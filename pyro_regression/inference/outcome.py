@@ -92,7 +92,7 @@ def guide_draws(
     if count > 1:  # the coefficients' draws then average to their exact means
         noise -= noise.mean(0)
     draws = in_pieces(lambda piece: layout.sites(loc + factor.times(piece)), noise, len(loc))
-    means |= {name: draws[name].mean(0) for name in layout.hyperparameters.names}
+    means |= {name: draws[name].mean(0) for name in layout.nonlinear}
     return all_in_chains(draws), means
 
 

@@ -97,7 +97,7 @@ def _check_pair(model: Model, guide: Callable[..., Any], settings: Settings) -> 
             "With group effects the joint density's maximum is no estimate of their sds. Leave out optim, which "
             "takes those from the marginal likelihood, or use a Normal guide."
         )
-    if isinstance(guide, Delta) and settings.optim is not None and model.coefficients.hyperparameters:
+    if isinstance(guide, Delta) and settings.optim is not None and model.layout.has_learned_scales:
         raise ValueError(
             "With a learned prior scale the joint density has no maximum for an optimiser to find. Leave out "
             "optim, which takes the scale from the marginal likelihood, or give the prior a fixed scale."

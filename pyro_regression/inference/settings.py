@@ -1,5 +1,6 @@
 """The runner's options, checked before any work."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -7,6 +8,7 @@ import pyro
 
 from pyro_regression import randomness
 from pyro_regression.data import Rows, Source
+from pyro_regression.families import Family
 
 LARGEST_SIDE = 2000  # of the smaller of rows and columns, for the correction and the check of a stochastic run
 LARGEST_FACTOR = 100_000_000  # for data that are not already a dense matrix at least that large
@@ -41,8 +43,8 @@ class Settings:
     def seed_or_fresh(self) -> int:
         return randomness.fresh_seed() if self.seed is None else int(self.seed)
 
-    def check_size(self, rows: Source) -> None:
-        width = len(rows.names)
+    def check_size(self, rows: Source, family: Family) -> None:
+        width, classes = len(rows.names), len(family.predictors) if family.has_predictor_per_class else 1
         if self.optim is not None and not isinstance(rows, Rows):
             raise ValueError("optim= draws minibatches from rows in memory; streams and shards take natural steps.")
         if (rows.is_sparse or not isinstance(rows, Rows)) and width * min(width, len(rows)) > LARGEST_FACTOR:
@@ -51,6 +53,14 @@ class Settings:
                 f"two, which is over the limit of {LARGEST_FACTOR:,} numbers. Use fewer columns."
             )
         self.check_shape(len(rows), width)
+        side = classes * min(len(rows), width + 1)
+        most = LARGEST_SIDE if self.correct else math.isqrt(LARGEST_FACTOR)
+        if classes > 1 and side > most:
+            raise ValueError(
+                f"Each of {classes} classes beside the baseline has {width + 1:,} coefficients, or if those are fewer "
+                f"{len(rows):,} rows. That makes {side:,}, but the limit is {LARGEST_SIDE:,} under guide='auto' and "
+                f"{math.isqrt(LARGEST_FACTOR):,} under the others. Merge rare classes, or use fewer columns."
+            )
 
     def check_shape(self, length: int, width: int) -> None:
         """The limit that a formula can be held to before its design is built."""

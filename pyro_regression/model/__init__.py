@@ -4,7 +4,7 @@ from pyro_regression.model.factory import build_model
 from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameters, Sites
 from pyro_regression.model.layout import Layout
 from pyro_regression.model.regression import Model
-from pyro_regression.model.scales import DataScales
+from pyro_regression.model.scales import DataScales, ModelScales
 from pyro_regression.model.specification import GroupPrior, InterceptPrior, PriorSpec, Specification
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "InterceptPrior",
     "Layout",
     "Model",
+    "ModelScales",
     "PriorSpec",
     "Sites",
     "Specification",

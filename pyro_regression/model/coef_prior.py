@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from pyro_regression.data.tables import Table
 from pyro_regression.model.columns import Columns
 from pyro_regression.model.hyperparameters import Hyperparameter
 from pyro_regression.model.prior_dict import Assignment, per_column
@@ -23,9 +22,10 @@ MOST_NAMED = 3  # terms in the label of a scale that they share
 
 
 def coefficients_term(
-    table: Table, scales: DataScales, columns: Columns, is_centred: bool
+    scales: DataScales, columns: Columns, is_centred: bool
 ) -> tuple[Coefficients, list[tuple[Assignment, LocationScale]]]:
     """The term, and the density that each of the user's priors has become."""
+    table = scales.spec.table
     assigned = [each.without(columns.constant) for each in scales.assigned]
     assigned = [each for each in assigned if each.columns]
     learned = _learned_scales(assigned, scales, columns)
@@ -37,6 +37,7 @@ def coefficients_term(
     if columns.constant is not None:  # it has the intercept's default prior. The recoding's shift is its loc
         groups.append(([columns.constant], LocationScale(Normal, scales.level.new_zeros(1), scales.level_sd[None])))
     term = Coefficients(
+        predictor=scales.predictor,
         features=table.names,
         groups=_merged(groups),
         hyperparameters=tuple(dict.fromkeys(scale for scale in learned if scale is not None)),
@@ -84,10 +85,12 @@ def _learned_scales(
         members = [assigned[at] for at in places]
         prior, guess = _scale_prior(members, scales, columns)
         if places in of_smooths:
-            scale = Hyperparameter.of(SMOOTH_SD, prior, guess, _label(members))
+            label = _label(members) if scales.predictor.is_class else scales.predictor.title(_label(members))
+            scale = Hyperparameter.of(SMOOTH_SD, prior, guess, label)
         else:
             is_alone = len(sharing) - len(of_smooths) == 1
-            scale = Hyperparameter.of("prior_scale", prior, guess, None if is_alone else _label(members))
+            variable = scales.predictor.shared("prior_scale")
+            scale = Hyperparameter.of(variable, prior, guess, None if is_alone else _label(members))
         for at in places:
             learned[at] = scale
     return learned

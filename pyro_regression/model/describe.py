@@ -1,6 +1,6 @@
 """Priors in words, for the report. They are meant to be copied into a methods section."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pyro.distributions import FoldedDistribution
 from torch import Tensor
@@ -8,15 +8,17 @@ from torch.distributions import Distribution
 
 from pyro_regression.data.tables import Table
 from pyro_regression.model.columns import Columns
+from pyro_regression.model.hyperparameters import Hyperparameter
 from pyro_regression.model.prior_dict import Assignment
 from pyro_regression.model.scales import DEFAULT_WIDTH, DataScales
-from pyro_regression.model.terms import LocationScale
+from pyro_regression.model.terms import Coefficients, Intercept, LocationScale, Term
 from pyro_regression.priors import Normal, Prior
 
 MOST_LISTED = 6  # numbers in one line
 MOST_LINES = 20  # for the scales that the data set, one for each term or column
 INFORMED = "among the rows that inform the fit"
 SPREAD = "a column's sd, or the difference between its two values"
+EXCHANGEABLE = "exchangeable: each default Normal applies to the difference between any two classes"
 ROUNDING = 1e-12  # of a prior's scale: a loc this small is zero
 
 
@@ -25,6 +27,12 @@ def describe(prior: Distribution) -> str:
         return f"|{describe(prior.base_dist)}|"
     arguments = [f"{name}={_numbers(getattr(prior, name))}" for name in prior.arg_constraints if hasattr(prior, name)]
     return f"{type(prior).__name__}({', '.join(arguments)})"
+
+
+def describe_parameter(parameter: Hyperparameter | Tensor) -> str:
+    if isinstance(parameter, Tensor):
+        return f"fixed at {float(parameter):g}"
+    return "flat" if parameter.is_flat else describe(parameter.prior)
 
 
 def describe_prior(kind: type[Prior], loc: Tensor, scale: Tensor | str) -> str:
@@ -57,6 +65,25 @@ def describe_coefficients(
         informed = columns.scales.informed_spreads is not None
         words["spread"] = f"{SPREAD}; or its sd {INFORMED}, where that gives a wider prior" if informed else SPREAD
     return words
+
+
+def with_predictor(description: dict[str, str], scales: DataScales, words: dict[str, str]) -> dict[str, str]:
+    """With the `words` for one linear predictor's coefficients. What a class shares with the first is said once."""
+    predictor = scales.predictor
+    if predictor.name is None or (predictor.is_class and not predictor.position):
+        return description | words
+    if not scales.spec.table.names or (predictor.is_class and words.items() <= description.items()):
+        return description
+    titles = {
+        title: title.replace(title.strip(), predictor.title(title.strip())) for title in words if title != "spread"
+    }
+    return description | {titles.get(title, title): text for title, text in words.items()}
+
+
+def describe_classes(terms: Sequence[Term]) -> dict[str, str]:
+    of_coefficients = any(term.following for term in terms if isinstance(term, Coefficients))
+    of_intercepts = any(term.follows for term in terms if isinstance(term, Intercept))
+    return {"classes": EXCHANGEABLE} if of_coefficients or of_intercepts else {}
 
 
 def baselines(table: Table) -> dict[str, str]:

@@ -6,53 +6,76 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from pyro_regression.alerts import listing
 from pyro_regression.data import Block, Source
 from pyro_regression.data.moments import ROUNDING
-from pyro_regression.data.structure import Grouping
+from pyro_regression.data.structure import Grouping, qualified
 from pyro_regression.model.coef_prior import default_scale_prior
-from pyro_regression.model.describe import describe
-from pyro_regression.model.hyperparameters import Hyperparameter
+from pyro_regression.model.describe import describe_parameter
+from pyro_regression.model.hyperparameters import Hyperparameter, by_the_one_rule
 from pyro_regression.model.layout import Layout
 from pyro_regression.model.regression import Model
+from pyro_regression.model.scales import ModelScales
 from pyro_regression.model.specification import GroupPrior
+from pyro_regression.model.terms import LinearPredictor
 from pyro_regression.model.terms.group_effects import GroupEffects, label, pairs, runs
-from pyro_regression.priors import Flat, Group, PartialCorrelation
+from pyro_regression.priors import Group, PartialCorrelation
 from pyro_regression.tensors import moved
 
 FIRST_SD = 0.5  # where training starts, in effects as large as the response's own sd
 
 
-def with_group_effects(model: Model, spec: GroupPrior, rows: Source, y_sd: Tensor) -> Model:
-    """`model`, which has the other terms, and a term for each grouping factor of `rows`."""
+def with_group_effects(model: Model, spec: GroupPrior, rows: Source, scales: ModelScales) -> Model:
+    """`model`, which has the other terms, and a term for each grouping factor of `rows` in each linear predictor."""
     groupings = rows.table.groupings
-    priors = _by_factor(spec, [grouping.name for grouping in groupings])
+    priors = _by_factor(spec, groupings)
     if not groupings:
         return model
-    block = rows.counted().whole(y_sd.device)
-    terms = [_term(grouping, priors[grouping.name], block, y_sd) for grouping in groupings]
-    words = {name: text for term in terms for name, text in _in_words(term, priors[term.grouping.name]).items()}
+    block = rows.counted().whole(scales.moments.device)
+
+    terms = []
+    words: dict[str, str] = {}
+    for grouping, prior in zip(groupings, priors, strict=True):
+        for predictor, y_sd in _predictors_of(grouping, prior, model, scales):
+            terms.append(_term(predictor, grouping, prior, block, y_sd))
+            words |= _in_words(terms[-1], prior)
     layout = Layout.of((*model.layout.terms, *moved(terms, model.device, model.dtype)), model.free)
-    return replace(model, layout=layout, description=model.description | words)
+    return replace(model, layout=layout, columns=rows.names, description=model.description | words)
 
 
-def _by_factor(spec: GroupPrior, names: list[str]) -> dict[str, Group]:
-    if spec is not None and not names:
+def _predictors_of(
+    grouping: Grouping, prior: Group, model: Model, scales: ModelScales
+) -> list[tuple[LinearPredictor, Tensor]]:
+    """Each with its `y_sd`. Under the default the baseline class has effects too, so that no class is special."""
+    if not model.family.has_predictor_per_class:
+        return [
+            (each.predictor, each.y_sd) for each in scales.of_predictors if each.predictor.name == grouping.parameter
+        ]
+    classes = model.layout.predictors
+    if prior.sd is None and len(classes) > 1:
+        classes = [LinearPredictor(str(model.family.labels[0]), None, (), is_class=True), *classes]
+    return [(each, scales.main.y_sd) for each in classes]
+
+
+def _by_factor(spec: GroupPrior, groupings: Sequence[Grouping]) -> list[Group]:
+    """In a dict, sigma[g] names the g in sigma's formula. So does g, if the main formula has none."""
+    if spec is not None and not groupings:
         raise ValueError("group_prior was given for a model without group effects, which are written as in (1 | g).")
-    given: Mapping[Any, Any] = (
-        spec if isinstance(spec, Mapping) else dict.fromkeys(names, Group() if spec is None else spec)
+    names = [qualified(each.parameter, each.name) for each in groupings]
+    given: dict[Any, Any] = (
+        dict(spec) if isinstance(spec, Mapping) else dict.fromkeys(names, Group() if spec is None else spec)
     )
-    if unknown := [name for name in given if name not in names]:
+    if unknown := [name for name in given if name not in (*names, *(each.name for each in groupings))]:
         raise ValueError(f"group_prior names {listing(unknown)}, but the grouping factors are {listing(names)}.")
     for prior in given.values():
         if not isinstance(prior, Group):
             raise TypeError(f"group_prior must be pr.Group(sd=…), or a dict of those by factor, not {prior!r}.")
-    return {name: given.get(name, Group()) for name in names}
+    bare = {name: prior for name, prior in given.items() if name not in names}
+    return [given.get(name, bare.get(each.name, Group())) for name, each in zip(names, groupings, strict=True)]
 
 
-def _term(grouping: Grouping, prior: Group, block: Block, y_sd: Tensor) -> GroupEffects:
+def _term(predictor: LinearPredictor, grouping: Grouping, prior: Group, block: Block, y_sd: Tensor) -> GroupEffects:
     written = _per_column(prior.sd, grouping)
     means, spreads = _means_and_spreads(grouping, block)
     # A default must not depend on where a slope has its zero, so it applies to the intercept at the slopes' means.
@@ -63,7 +86,7 @@ def _term(grouping: Grouping, prior: Group, block: Block, y_sd: Tensor) -> Group
         centre[1 : len(first_run)] = means[1 : len(first_run)]
 
     sds = [
-        _sd("centred_sd" if is_centred and at == 0 else "sd", label(grouping, at), given, y_sd / spreads[at])
+        _sd("centred_sd" if is_centred and at == 0 else "sd", label(predictor, grouping, at), given, y_sd / spreads[at])
         for at, given in enumerate(written)
     ]
     partial_correlations = []
@@ -71,9 +94,15 @@ def _term(grouping: Grouping, prior: Group, block: Block, y_sd: Tensor) -> Group
         run = next(run for run in runs(grouping) if first in run)
         concentration = y_sd.new_tensor(prior.lkj + (run.stop - first - 2) / 2)
         variable = "partial_corr" if first > run.start else "centred_corr" if is_centred and first == 0 else "corr"
-        name = label(grouping, first, second)
+        name = label(predictor, grouping, first, second)
         partial_correlations.append(Hyperparameter.of(variable, PartialCorrelation(concentration), 0 * y_sd, name))
-    return GroupEffects(grouping=grouping, centre=centre, sds=tuple(sds), partial_correlations=(*partial_correlations,))
+    return GroupEffects(
+        predictor=predictor,
+        grouping=grouping,
+        centre=centre,
+        sds=tuple(sds),
+        partial_correlations=(*partial_correlations,),
+    )
 
 
 def _per_column(sd: Any, grouping: Grouping) -> Sequence[Any]:
@@ -104,12 +133,7 @@ def _means_and_spreads(grouping: Grouping, block: Block) -> tuple[Tensor, Tensor
 
 def _sd(variable: str, name: str, given: Any, unit: Tensor) -> Hyperparameter | Tensor:
     """`unit` is the sd at which the column's effects are as large as the response's own sd."""
-    if not isinstance(given, Distribution | Flat | None):
-        return unit.new_tensor(float(given))
-    prior = default_scale_prior(unit)
-    if given is not None:
-        prior = prior.mask(False) if isinstance(given, Flat) else moved(given, unit.device)
-    return Hyperparameter.of(variable, prior, FIRST_SD * unit, name)
+    return by_the_one_rule(variable, given, default_scale_prior(unit), FIRST_SD * unit, name)
 
 
 def _in_words(term: GroupEffects, prior: Group) -> dict[str, str]:
@@ -117,13 +141,8 @@ def _in_words(term: GroupEffects, prior: Group) -> dict[str, str]:
     is_centred = any(each.variable == "centred_sd" for each in term.hyperparameters)
     where = ", at the slopes' means" if is_centred else ""
     for at, sd in enumerate(term.sds):
-        if isinstance(sd, Tensor):
-            text = f"fixed at {float(sd):g}"
-        elif sd.is_flat:
-            text = "flat"
-        else:
-            text = describe(sd.prior)
-        words[f"sd[{label(term.grouping, at)}]"] = text if at else text + where
+        text = describe_parameter(sd)
+        words[f"sd[{term.label(at)}]"] = text if at else text + where
     if term.partial_correlations:
-        words[f"corr[{term.grouping.name}]"] = f"LKJ({prior.lkj:g}){where}"
+        words[f"corr[{term.name}]"] = f"LKJ({prior.lkj:g}){where}"
     return words

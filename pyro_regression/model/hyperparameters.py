@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import ExpTransform, Transform, biject_to
+from torch.distributions import Distribution, ExpTransform, Transform, biject_to
+
+from pyro_regression.priors import Flat
+from pyro_regression.tensors import moved
 
 # Values by the name of their Pyro site. In a batch, a vector is (batch, entry) and a scalar (batch, 1), as in Pyro.
 Sites: TypeAlias = dict[str, Tensor]
@@ -22,6 +25,7 @@ class Hyperparameter:
     prior: dist.Distribution
     transform: Transform  # from its entry of θ onto the prior's support
     start: Tensor  # a rough guess of that entry
+    is_site: bool = True  # in Pyro. If not, a term gives its value and its prior, and `prior` is flat
 
     @classmethod
     def of(cls, variable: str, prior: dist.Distribution, guess: Tensor, label: str | None = None) -> Self:
@@ -79,7 +83,18 @@ class Hyperparameters:
         return [each.transform.log_abs_det_jacobian(x, sites[each.name]) for each, x in pairs]
 
 
-def constraining(prior: torch.distributions.Distribution) -> Transform:
+def by_the_one_rule(
+    variable: str, given: Any, default: dist.Distribution, guess: Tensor, label: str | None = None
+) -> Hyperparameter | Tensor:
+    """A number fixes it, a distribution or `Flat` is its prior, and None gives it the default."""
+    if not isinstance(given, Distribution | Flat | None):
+        return guess.new_tensor(float(given))
+    if given is not None:
+        default = default.mask(False) if isinstance(given, Flat) else moved(given, guess.device)
+    return Hyperparameter.of(variable, default, guess, label)
+
+
+def constraining(prior: Distribution) -> Transform:
     """From the real line onto the prior's support."""
     is_positive = getattr(prior.support, "lower_bound", None) == 0 and not hasattr(prior.support, "upper_bound")
     return ExpTransform() if is_positive else biject_to(prior.support)

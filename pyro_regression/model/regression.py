@@ -1,7 +1,7 @@
 """The model as a Pyro callable."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -14,13 +14,14 @@ from pyro import poutine
 from torch import Tensor
 
 from pyro_regression.alerts import listing
-from pyro_regression.data import Data, Rows, Source, read_new_rows
-from pyro_regression.data.structure import Groups, check_groups_choice
+from pyro_regression.data import Block, Data, Rows, Source, read_new_rows
+from pyro_regression.data.inputs import require_one_index
+from pyro_regression.data.matching import matched_table
+from pyro_regression.data.structure import Grouping, Groups, check_groups_choice
 from pyro_regression.families import Family
 from pyro_regression.model.hyperparameters import Hyperparameters, Sites
 from pyro_regression.model.layout import Layout
-from pyro_regression.model.terms import Coefficients, Intercept, Parameter, Sampler, linear_predictor
-from pyro_regression.model.terms.intercept import INTERCEPT
+from pyro_regression.model.terms import Coefficients, Parameter, Sampler, linear_predictors
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
@@ -46,16 +47,19 @@ class Plates:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
-    """y ~ family(Σ terms' effects + offset), on tensors in the user's own units."""
+    """y ~ family(each linear predictor: Σ its terms' effects + offset), on tensors in the user's own units."""
 
     family: Family
     free: Hyperparameters  # the family's parameters that are estimated
     fixed: Sites  # and those that are known
     layout: Layout  # which holds the terms
+    columns: tuple[str, ...]  # of X
     named: bool  # whether the features' names are the user's own
     formula: "Formula | None"
     row_count: int  # of the data that the model was scaled to
     has_offset: bool
+    # A row's, at the first guess. With several linear predictors it stands for that at any θ, which scales only one.
+    typical_information: float
     description: dict[str, str]  # each prior in words, for the report alone
     baselines: dict[str, str]  # and the level that each factor's coefficients are measured from
 
@@ -67,17 +71,17 @@ class Model:
         weights: Tensor | None = None,
         offset: Tensor | None = None,
         trials: Tensor | None = None,
+        censored: Tensor | None = None,
     ) -> Tensor:
         X = self._cast(X)
         X = X[:, None] if X.ndim == 1 else X
         if X.ndim != 2 or X.shape[1] != len(self.columns):
-            advice = " model.formula.matrix(frame) adds the grouping factors'." if self.layout.groups else ""
+            advice = " model.formula.matrix(frame) gives them." if self.formula is not None else ""
             raise ValueError(f"X must have {len(self.columns)} columns, but has shape {tuple(X.shape)}.{advice}")
-        self._require(offset is not None, trials is not None)
-        y, weights, offset, trials = (
-            self._per_row(name, values, len(X))
-            for name, values in {"y": y, "weights": weights, "offset": offset, "trials": trials}.items()
-        )
+        given = {"y": y, "weights": weights, "offset": offset, "trials": trials, "censored": censored}
+        vectors = {name: self._per_row(name, values, len(X)) for name, values in given.items() if values is not None}
+        self._require(vectors.keys())
+        rows = Block(X, **vectors)
 
         plates = Plates(self.device)
         sites = self.sample_latents(plates.sample)
@@ -86,28 +90,47 @@ class Model:
                 pyro.deterministic(term.effects.name, sites[term.effects.name], event_dim=1)
         for name, value in self.layout.derived(sites).items():
             pyro.deterministic(name, value, event_dim=0)
-        eta = self.linear_predictor(sites, X, offset)
-        with pyro.plate("row", len(X), dim=-1, device=X.device), _weighted(weights):
-            return pyro.sample("y", self.family.distribution(eta, **self.parameters(sites, trials)), obs=y)
+        response = self.distribution(self.linear_predictors(sites, X, rows.offset), sites, rows.conditions)
+        with pyro.plate("row", len(X), dim=-1, device=X.device), _weighted(rows.weights):
+            return pyro.sample("y", response, obs=rows.y)
 
     def sample_latents(self, sampler: Sampler) -> Sites:
         """The generative model, up to the response."""
-        sites = {each.name: sampler(Parameter(each.name), each.prior) for each in self.layout.hyperparameters}
+        latent = [each for each in self.layout.hyperparameters if each.is_site]
+        sites = {each.name: sampler(Parameter(each.name), each.prior) for each in latent}
         for term in reversed(self.layout.terms):
             sites |= term.sample(sites, sampler)
         return sites
 
-    def linear_predictor(self, sites: Sites, X: Any, offset: Tensor | None = None) -> Tensor:
-        return linear_predictor(self.layout.terms, sites, X, offset)
+    def linear_predictors(self, sites: Sites, X: Any, offset: Tensor | None = None) -> list[Tensor]:
+        return linear_predictors(self.layout.terms, sites, X, offset)
 
-    def parameters(self, sites: Sites, trials: Tensor | None = None) -> dict[str, Tensor]:
-        """The keywords of the family's methods: its parameters, fixed or from `sites`, and any trials."""
-        free = {name: sites[name] for name in self.free.names}
-        return self.fixed | free | ({} if trials is None else {"trials": trials})
+    def parameters(self, sites: Sites) -> dict[str, Tensor]:
+        """Those of the family's that have no formula: fixed, or from `sites`."""
+        if (cutpoints := self.layout.cutpoints) is not None:  # the linear predictor holds their shift
+            return {"cutpoints": cutpoints.density.relative(sites)}
+        return self.fixed | {name: sites[name] for name in self.free.names}
+
+    def arguments(
+        self, etas: Sequence[Tensor], sites: Sites, conditions: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Of the family's methods. `conditions` are the rows' trials and censoring."""
+        return self.family.arguments(etas, self.parameters(sites) | conditions)
+
+    def distribution(self, etas: Sequence[Tensor], sites: Sites, conditions: dict[str, Tensor]) -> dist.Distribution:
+        eta, parameters = self.arguments(etas, sites, conditions)
+        return self.family.distribution(eta, **parameters)
 
     def information(self, sites: Sites) -> Tensor | float:
-        """How a row's information about the linear predictor scales with the family's parameters."""
+        """How a row's information about the main linear predictor scales with the family's parameters."""
+        if len(self.layout.predictors) > 1:
+            return self.typical_information
         return self.family.information(**self.parameters(sites))
+
+    def feature_widths(self, sites: Sites) -> list[Tensor | float]:
+        """For each linear predictor: about how far it must move to change the shape of a row's log density."""
+        main = self.information(sites) ** -0.5 if self.family.has_noise_scale else 1.0
+        return [main, *(1.0 for _ in self.layout.predictors[1:])]
 
     def without_groups(self) -> "Model":
         terms = tuple(term for term in self.layout.terms if term not in self.layout.groups)
@@ -118,6 +141,9 @@ class Model:
         check_groups_choice(groups)
         if self.formula is None:
             rows = read_new_rows(new, self.features, self.named, **per_row)
+        elif self.formula.is_of_a_matrix:
+            require_one_index(X=new, **per_row)
+            rows = self.formula.new_rows(matched_table(new, self.features, self.named).as_frame(), groups, **per_row)
         else:
             rows = self.formula.new_rows(new, groups, **per_row)
         self.check(rows)
@@ -131,40 +157,40 @@ class Model:
             raise ValueError(f"The model has {len(self.columns)} columns, but X has {len(rows.names)}.")
         if rows.table.named and self.named and rows.names != self.columns:
             raise ValueError(f"The model's columns are {listing(self.columns)}, but X has {listing(rows.names)}.")
-        self._require("offset" in rows.given, "trials" in rows.given)
+        self._require(rows.given)
 
-    def _require(self, has_offset: bool, has_trials: bool) -> None:
-        if self.has_offset and not has_offset:
+    def _require(self, given: Collection[str]) -> None:
+        if self.has_offset and "offset" not in given:
             raise ValueError("The model was made with an offset, so these rows need offset= too; 0 means none.")
-        self.family.check_trials(has_trials)
+        self.family.check_vectors(given)
+        if "y" in given and self.family.takes_censored and "censored" not in given:
+            raise ValueError("The model was made with censored=, so these rows need it too; 0 means exact.")
+        if "censored" in given and not self.family.takes_censored:
+            raise ValueError("The model was made without censored=; pass that to pr.make_model too.")
 
     def digest(self) -> list[object]:
         """Differs for another model, but not for other names. It holds the priors' vectors, which the words abridge."""
-        densities = [group.density for group in self.coefficients.groups]
+        densities = [group.density for term in self.layout.coefficients for group in term.groups]
         vectors = [torch.cat([density.loc, density.scale]).float().cpu().numpy() for density in densities]
         return [self.heading, *self.description.values(), *(zlib.crc32(vector.data) for vector in vectors)]
 
     @property
     def coefficients(self) -> Coefficients:
-        return next(term for term in self.layout.terms if isinstance(term, Coefficients))
-
-    @property
-    def intercept(self) -> Intercept | None:
-        """The intercept, if b holds one."""
-        return next((term for term in self.layout.terms if isinstance(term, Intercept)), None)
+        """Of the first linear predictor."""
+        return self.layout.coefficients[0]
 
     @property
     def has_intercept(self) -> bool:
-        return any(INTERCEPT in term.parameters for term in self.layout.terms)
+        return self.layout.constant_of(self.coefficients.predictor) is not None
 
     @property
     def features(self) -> tuple[str, ...]:
         return self.coefficients.features
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        """Of X."""
-        return (*self.features, *(name for term in self.layout.groups for name in term.grouping.names))
+    def groupings(self) -> list[Grouping]:
+        """In the order of their columns in X. Classes share theirs."""
+        return list({term.grouping.start: term.grouping for term in self.layout.groups}.values())
 
     @property
     def response(self) -> str:
@@ -188,9 +214,7 @@ class Model:
             values if isinstance(values, Tensor) else np.array(values, float), dtype=self.dtype, device=self.device
         )
 
-    def _per_row(self, name: str, values: Tensor | None, count: int) -> Tensor | None:
-        if values is None:
-            return None
+    def _per_row(self, name: str, values: Tensor, count: int) -> Tensor:
         values = self._cast(values)
         if values.shape not in ((), (count,), (count, 1)):
             raise ValueError(f"{name} must hold one value for each of {count} rows, not {tuple(values.shape)}.")
@@ -198,7 +222,7 @@ class Model:
 
     @property
     def heading(self) -> str:
-        return f"{type(self.family).__name__} regression, {self.family.link} link"
+        return f"{self.family.title} regression, {self.family.link} link"
 
     @property
     def priors_in_words(self) -> str:

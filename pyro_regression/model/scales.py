@@ -11,13 +11,17 @@ from pyro_regression.data import Moments, Source
 from pyro_regression.data.dummies import coded_factors, with_two_values_as_factors
 from pyro_regression.data.structure import Product
 from pyro_regression.data.tables import Table
-from pyro_regression.families import Family
-from pyro_regression.families.links import LINKS, Link
+from pyro_regression.families.links import LINKS
+from pyro_regression.families.typical import Responses, Typical
 from pyro_regression.model.neutral import Contrasts
 from pyro_regression.model.prior_dict import Assignment, assignments
 from pyro_regression.model.specification import Specification
+from pyro_regression.model.submodels import PredictorSpec, predictor_specs
+from pyro_regression.model.terms import LinearPredictor
+from pyro_regression.priors import Flat, Prior
 
 DEFAULT_WIDTH = 2.5  # a default prior's sd, in effects as large as the response's own sd
+MARGIN = 1.25  # a widened sd of the constant, in distances from its centre, so that the next round is content
 SPARE_ROWS = 10  # with fewer residual degrees of freedom, and more columns than half the rows, a default is learned
 # The neutral coding is a dense matrix. It may be as large as this, or as X is.
 RECODED_NUMBERS = 4_000_000
@@ -25,34 +29,58 @@ RECODED_NUMBERS = 4_000_000
 
 @dataclass(frozen=True, eq=False)
 class DataScales:
-    moments: Moments
+    """For one linear predictor."""
+
+    spec: PredictorSpec
+    moments: Moments  # of its own columns
     assigned: list[Assignment]  # the user's priors
     contrasts: Contrasts | None  # of the factors and interactions, if any has a neutral prior
     neutral: list[Product]  # those that have one
     has_constant: bool  # an intercept, or a full set of dummies with a neutral prior. Sds are then about the means
-    y_sd: Tensor  # of the response under the identity link, and otherwise 1
+    y_sd: Tensor  # of the response on the linear predictor's scale, where it has one, and otherwise 1
     level: Tensor  # the linear predictor that gives the mean response
     level_sd: Tensor  # of the default prior on the linear predictor at the centre
     focus: Moments  # of the rows that the centre is taken from: all of them, until `focused`
     informed_spreads: Tensor | None = None  # once `focused`
 
     @classmethod
-    def of(cls, spec: Specification, rows: Source, moments: Moments) -> Self:
-        assigned = assignments(spec.prior, rows.table)
-        products, neutral = _products(assigned, rows.table, moments, spec.has_intercept)
-        has_constant = spec.has_intercept or any(product.is_full_set for product in neutral)
-        y_sd = moments.sds(has_constant)[-1] if spec.family.link == "identity" else moments.mean.new_ones(())
+    def of(cls, spec: PredictorSpec, moments: Moments) -> Self:
+        """As for a response of the sd 1 about the level 0, until `about` says otherwise."""
+        moments = moments.of_columns(list(spec.predictor.columns))
+        has_intercept = spec.intercept is not None
+        assigned = assignments(spec.prior, spec.table)
+        products, neutral = _products(assigned, spec.table, moments, has_intercept)
+        one = moments.mean.new_ones(())
         return cls(
+            spec=spec,
             moments=moments,
             assigned=assigned,
             contrasts=Contrasts.of(products, moments.device) if neutral else None,
             neutral=neutral,
-            has_constant=has_constant,
-            y_sd=y_sd,
-            level=_level(rows.counted(), moments, spec.family),
-            level_sd=DEFAULT_WIDTH * y_sd,
+            has_constant=has_intercept or any(product.is_full_set for product in neutral),
+            y_sd=one,
+            level=0 * one,
+            level_sd=DEFAULT_WIDTH * one,
             focus=moments,
         )
+
+    def about(self, level: Tensor, y_sd: Tensor) -> Self:
+        return replace(self, level=level, y_sd=y_sd, level_sd=DEFAULT_WIDTH * y_sd)
+
+    @property
+    def predictor(self) -> LinearPredictor:
+        return self.spec.predictor
+
+    @property
+    def has_default_constant(self) -> bool:
+        prior = self.spec.intercept
+        if prior is None:
+            return self.has_constant
+        return isinstance(prior, Prior) and prior.scale is None and not isinstance(prior, Flat)
+
+    @property
+    def has_defaults(self) -> bool:
+        return self.has_default_constant or any(each.is_scaled_to_data for each in self.assigned)
 
     @property
     def means(self) -> Tensor:
@@ -97,6 +125,35 @@ class DataScales:
         return replace(self, focus=informed, informed_spreads=spreads, level_sd=level_sd.maximum(self.level_sd))
 
 
+@dataclass(frozen=True, eq=False)
+class ModelScales:
+    moments: Moments  # of all the columns
+    typical: Typical
+    of_predictors: tuple[DataScales, ...]
+
+    @classmethod
+    def of(cls, spec: Specification, rows: Source, moments: Moments) -> Self:
+        family = spec.family
+        plain = [DataScales.of(each, moments) for each in predictor_specs(spec, rows.table)]
+        typical = family.typical(Responses(rows.counted(), moments, plain[0].has_constant))
+
+        scales = [each.about(level, typical.sd) for each, level in zip(plain, typical.levels, strict=False)]
+        if family.has_predictor_per_class and not spec.has_intercept:  # a level in a recoding could not be exchanged
+            scales = plain
+        if typical.cutpoints is not None:
+            reach = MARGIN * typical.cutpoints.values.abs().max()
+            scales = [replace(each, level_sd=each.level_sd.maximum(reach)) for each in scales]
+        for each, name in zip(plain[len(scales) :], family.formulas, strict=True):
+            level = LINKS[each.spec.link].function(typical.guesses.get(name, each.y_sd))
+            offset = each.predictor.offset
+            scales.append(each.about(level if offset is None else level - moments.mean[offset], each.y_sd))
+        return cls(moments, typical, tuple(scales))
+
+    @property
+    def main(self) -> DataScales:
+        return self.of_predictors[0]
+
+
 def _products(
     assigned: list[Assignment], table: Table, moments: Moments, has_intercept: bool
 ) -> tuple[list[Product], list[Product]]:
@@ -131,36 +188,3 @@ def _products(
 def _has_several_levels(product: Product) -> bool:
     """Two levels in one column need no recoding: that column is two-valued."""
     return any(each.is_full or (each.is_factor and each.width > 1) for each in product.variables)
-
-
-def _level(rows: Source, moments: Moments, family: Family) -> Tensor:
-    """The link of the mean response, less what the offsets account for."""
-    link = LINKS[family.link]
-    count = moments.count
-    mean = moments.mean[-1]
-    if family.link == "identity":
-        return mean
-    if rows.given.isdisjoint({"offset", "trials"}):
-        return _link_of_share(link, mean * count, mean.new_tensor(count))
-
-    sums = mean.new_zeros(3)
-    with rows.summing(sums):
-        for block in rows.blocks(mean.device, sparse=True):
-            assert block.y is not None
-            trials = torch.ones_like(block.y) if block.trials is None else block.trials
-            offset = torch.zeros_like(block.y) if block.offset is None else block.offset
-            terms = torch.stack([block.y, trials, trials * link.inverse(offset)])
-            sums += terms.sum(1) if block.weights is None else terms @ block.weights
-    observed, exposure, from_offsets = sums
-    level = _link_of_share(link, observed, exposure) - link.function(from_offsets / exposure)
-    if not level.isfinite():
-        raise ValueError(
-            f"The offset overflows the {family.link} link. It is added to the linear predictor: "
-            "for an exposure, pass its logarithm."
-        )
-    return level
-
-
-def _link_of_share(link: Link, total: Tensor, count: Tensor) -> Tensor:
-    level = link.function(total / count)
-    return level if level.isfinite() else link.function((total + 0.5) / (count + 1))  # no events, or nothing else

@@ -1,13 +1,15 @@
 """The model that a user asks for, before the data fill in its defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import torch
 from torch.distributions import Distribution
 
+from pyro_regression.data import Source
 from pyro_regression.families import Family
+from pyro_regression.families.censoring import for_rows
 from pyro_regression.priors import Group, Prior
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 PriorSpec: TypeAlias = Prior | Mapping[Any, Prior] | None
 GroupPrior: TypeAlias = Group | Mapping[str, Group] | None
-InterceptPrior: TypeAlias = Prior | Distribution | None
+InterceptPrior: TypeAlias = Prior | Distribution | Mapping[str, Prior | Distribution] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,12 @@ class Specification:
     formula: "Formula | None" = None
     dtype: torch.dtype = torch.float64
 
+    def for_rows(self, rows: Source) -> Self:
+        return replace(self, family=for_rows(self.family, rows))
+
     @property
     def has_intercept(self) -> bool:
-        return self.fit_intercept if self.formula is None else self.formula.has_intercept
+        """In the main linear predictor. Cutpoints count as one."""
+        if self.formula is not None:
+            return self.formula.has_intercept
+        return self.fit_intercept or self.family.has_cutpoints

@@ -23,7 +23,7 @@ from pyro_regression.inference.vi.start import cold_start
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.linalg.lasso import Lasso
 from pyro_regression.linalg.quadratic import Quadratic
-from pyro_regression.model import DataScales, Sites, Specification, build_model
+from pyro_regression.model import ModelScales, Sites, Specification, build_model
 from pyro_regression.priors import Flat, Laplace, Normal
 
 PINNED = 1e-10  # a prior's scale, in standard errors, that holds every coefficient at zero
@@ -160,7 +160,7 @@ class Generalised:
         sds = moments.sds(objective.has_intercept)[:-1]
         units = sds if objective.standardize else torch.ones_like(sds)
         spec = objective.specification(1 / units)
-        model = build_model(spec, rows, DataScales.of(spec, rows, moments), moments.device)
+        model = build_model(spec, rows, ModelScales.of(spec, rows, moments), moments.device)
         log_joint = LogJoint.of(model, rows, moments)
 
         pinned = _widened(log_joint, PINNED * float((units / sds).min()) / moments.count)

@@ -12,7 +12,7 @@ from pyro_regression.families import Family
 from pyro_regression.families.links import LINKS
 from pyro_regression.linalg.factors import is_low_rank
 from pyro_regression.model import Sites
-from pyro_regression.model.terms import Coefficients, Intercept, linear_predictor
+from pyro_regression.model.terms.coefficients import times
 from pyro_regression.penalized.problems import Generalised, LeastSquares, Objective, Problem
 from pyro_regression.tensors import total
 
@@ -41,14 +41,15 @@ def problems(objective: Objective, rows: Rows, folds: list[Fold], device: torch.
 def mean_deviance(rows: Rows, family: Family, sites: Sites) -> Tensor:
     """For each row of `sites`. For Gaussian rows it is the mean squared error."""
     sums = torch.zeros_like(sites["intercept"])
-    sites = sites | {"intercept": sites["intercept"][:, None]}
     for block in rows.blocks(sums.device, len(sums), sparse=True):
         assert block.y is not None
-        eta = linear_predictor([Intercept, Coefficients], sites, block.X, block.offset)
+        eta = times(block.X, sites["coef"]) + sites["intercept"][:, None]
+        if block.offset is not None:
+            eta += block.offset
         if family.least_squares:
             deviance = eta.sub_(block.y).square_()
         else:
-            trials = {} if block.trials is None else {"trials": block.trials}
+            trials = block.conditions
             best = LINKS[family.link].function(block.y / trials.get("trials", 1)).clamp(-SATURATED, SATURATED)
             saturated, fitted = (family.distribution(each, **trials).log_prob(block.y) for each in (best, eta))
             deviance = 2 * (saturated - fitted)

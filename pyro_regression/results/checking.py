@@ -2,13 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from pyro_regression.alerts import warn
+from pyro_regression.data import Rows
+from pyro_regression.data.labels import values_of
 from pyro_regression.hardware import CPU
 from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS
 from pyro_regression.results.io.export import as_arviz, data_tree
@@ -72,16 +76,58 @@ def _require_same_rows(fits: Mapping[str, Result]) -> None:
                 f"{first!r} and {name!r} were fitted on different rows ({len(expected):,} and {len(rows):,}), so their "
                 "LOO cannot be compared. If rows were dropped for missing values, drop the same from both first."
             )
-        ones = torch.ones_like(rows.vectors["y"])
-        for vector in ("y", "weights", "trials"):
-            if not torch.allclose(rows.vectors.get(vector, ones), expected.vectors.get(vector, ones), 1e-9, 0):
+        if not _has_same_response(rows, expected):
+            raise ValueError(_different_responses({first: expected.vectors["y"], name: rows.vectors["y"]}))
+        for vector, default in {"weights": 1, "trials": 1, "censored": 0}.items():
+            absent = torch.full_like(rows.vectors["y"], default)
+            if not _are_close(rows.vectors.get(vector, absent), expected.vectors.get(vector, absent)):
                 raise ValueError(f"{first!r} and {name!r} were fitted on different rows: their {vector} differ.")
         if (rows.dropped and expected.dropped) and not np.array_equal(rows.origins, expected.origins):
             raise ValueError(f"{first!r} and {name!r} were fitted on different rows: each dropped others as missing.")
 
 
+def _are_close(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-9, atol=0)
+
+
+def _has_same_response(first: Rows, second: Rows) -> bool:
+    """Two fits may hold the same classes in different orders."""
+    if first.labels is None or second.labels is None:
+        return _are_close(first.vectors["y"], second.vectors["y"])
+    own, other = (
+        np.array(list(map(str, rows.labels or ())))[np.searchsorted(values_of(rows.labels or ()), rows.vectors["y"])]
+        for rows in (first, second)
+    )
+    return np.array_equal(own, other) or _are_close(first.vectors["y"], second.vectors["y"])
+
+
+def _different_responses(responses: dict[str, Tensor]) -> str:
+    for (plain, y), (logged, other) in permutations(responses.items()):
+        if any(torch.allclose(log(y), other, rtol=1e-6, atol=1e-9) for log in (torch.log, torch.log10, torch.log2)):
+            return (
+                f"{logged!r} was fitted to the logarithm of the response of {plain!r}. Densities of y and of log(y) "
+                "are on different scales, so their LOO cannot be compared. Fit y itself with family='lognormal', "
+                "which is the same model."
+            )
+    return f"{' and '.join(map(repr, responses))} were fitted on different rows: their y differ."
+
+
+def require_measured(fit: Result, what: str) -> Rows:
+    """The training rows, if each y is a number that can be set against its mean."""
+    if len(fit.classes):
+        raise ValueError(f"Classes are not numbers, so they have no {what}. Use plot_ppc, or loo.")
+    rows = fit.training_rows()
+    if is_censored(rows):
+        raise ValueError(f"A censored y is only a bound, so these rows have no {what}. Use plot_ppc, or loo.")
+    return rows
+
+
+def is_censored(rows: Rows) -> bool:
+    return "censored" in rows.vectors and bool(rows.vectors["censored"].any())
+
+
 def bayes_r2(fit: Result) -> pd.Series:
-    predictor, rows = fit.posterior("a distribution of R²"), fit.training_rows()
+    predictor, rows = fit.posterior("a distribution of R²"), require_measured(fit, "R²")
     with workspace(len(rows) * len(predictor)):
         centre = rows.vectors["y"].mean()
         sums, count = centre.new_zeros(2, 2, len(predictor)), 0.0

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.data import Data, Rows
+from pyro_regression.data.labels import as_labels
 from pyro_regression.data.structure import Groups
 from pyro_regression.families import Family
 from pyro_regression.randomness import derived_seed
@@ -18,6 +19,8 @@ from pyro_regression.results.plots import checks, effect, estimates
 from pyro_regression.results.prediction import Kind, tail_of
 from pyro_regression.results.result import Result
 from pyro_regression.results.unseen import regrouped
+
+BOUNDS = ["lower", "upper"]
 
 
 class Fit(Result):
@@ -46,9 +49,11 @@ class Fit(Result):
         offset: Data = None,
         trials: Data = None,
         groups: Groups = "fitted",
-    ) -> np.ndarray:
-        """The posterior mean of the response."""
-        return self.expected(self._rows_for(new, groups, weights=weights, offset=offset, trials=trials))
+    ) -> Any:
+        """The posterior mean of the response, as an array. For classes, a DataFrame of their probabilities."""
+        rows = self._rows_for(new, groups, weights=weights, offset=offset, trials=trials)
+        expected = self.expected(rows)
+        return pd.DataFrame(expected, rows.index, self.classes, copy=False) if len(self.classes) else expected
 
     def predict_interval(
         self,
@@ -62,11 +67,19 @@ class Fit(Result):
         groups: Groups = "fitted",
         seed: int | None = None,
     ) -> pd.DataFrame:
-        """Central intervals, `lower` and `upper`, for a new response, its mean, or the linear predictor."""
+        """Central intervals, `lower` and `upper`, for a new response, its mean, or the linear predictor.
+
+        Where each class has its own, `lower` and `upper` hold a column per class.
+        """
         predictor = self.posterior("intervals")
         rows = self._rows_for(new, groups, weights=weights, offset=offset, trials=trials)
         bounds = intervals(predictor, rows, kind, tail_of(prob), self._seed_for(seed))
-        return pd.DataFrame(bounds, rows.index, ["lower", "upper"], copy=False)
+        if bounds.ndim == 3:
+            columns = pd.MultiIndex.from_product([BOUNDS, self.classes])
+            return pd.DataFrame(bounds.swapaxes(1, 2).reshape(len(rows), len(columns)), rows.index, columns)
+        if len(self.classes) and kind == "response":
+            bounds = as_labels(self.model.family.labels, bounds)
+        return pd.DataFrame(bounds, rows.index, BOUNDS, copy=False)
 
     def predict_draws(
         self,
@@ -79,10 +92,13 @@ class Fit(Result):
         groups: Groups = "fitted",
         seed: int | None = None,
     ) -> np.ndarray:
-        """An array (draw, row). Row s always comes from posterior draw s, so two calls can be subtracted."""
+        """An array (draw, row). Row s always comes from posterior draw s, so two calls can be subtracted.
+
+        Classes come as their labels, and their probabilities as (draw, row, class).
+        """
         predictor = self.posterior("draws")
         rows = self._rows_for(new, groups, weights=weights, offset=offset, trials=trials)
-        return predictor.draws(rows, kind, self._seed_for(seed))
+        return predictor.labelled_draws(rows, kind, self._seed_for(seed))
 
     def loo(self) -> Any:
         """ArviZ's PSIS-LOO. A weighted row is left out whole, and scored by the joint density of its copies."""

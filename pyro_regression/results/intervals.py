@@ -10,14 +10,13 @@ from torch import Tensor
 
 from pyro_regression.data import Block, Rows
 from pyro_regression.hardware import CPU
-from pyro_regression.linalg.dense import psd_root
 from pyro_regression.linalg.quadrature import product_quadrature
 from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.results.prediction import ROWS_AT_ONCE, Kind, Predictor, amended
 from pyro_regression.results.quantiles import Guess, Mixture
 from pyro_regression.workspace import workspace
 
-NODES = 3  # of Gauss–Hermite quadrature, for the linear predictor and for each of the family's parameters
+NODES = 3  # of Gauss–Hermite quadrature, for each linear predictor and each of the family's parameters
 # While the posterior moves a bound's Normal score z by an sd under this over |z|, its own shape hardly matters: a
 # skewness of 0.5 changes the tail's probability by 0.5 · AGREEMENT³ / 6 of itself, which is about 1%.
 AGREEMENT = 0.5
@@ -28,18 +27,26 @@ IN_EACH_TAIL, MOST_REPEATS = 200, 1000  # simulated responses, and how many of t
 
 
 def intervals(predictor: Predictor, rows: Rows, kind: Kind, tail: float, seed: int) -> np.ndarray:
-    """Two columns: the quantiles at `tail` and at 1 − `tail`."""
-    draws_of, levels = predictor.of_kind(kind), (tail, 1 - tail)
+    """The quantiles at `tail` and at 1 − `tail`, in a last dimension. Of an ordinal response, the classes' places."""
+    draws_of, levels, family = predictor.of_kind(kind), (tail, 1 - tail), predictor.model.family
     if kind != "response":
         return predictor.over(rows, lambda block: _sample_quantiles(draws_of(block), levels))
+    if family.has_predictor_per_class:
+        raise ValueError(
+            "Classes without an order have no interval. predict gives their probabilities, and kind='mean' "
+            "intervals for those."
+        )
+    if family.labels:
+        return (predictor.expected(rows).cumsum(1)[:, :-1, None] < levels).sum(1)
+
     with workspace(0):
         response = _Response(predictor, levels)
-        has_cdf = response.over_draws(torch.zeros(1, len(predictor), dtype=torch.float64, device=CPU)).has_cdf()
+        has_cdf = response.about_zero().has_cdf()
     if not has_cdf:
         return predictor.over(rows, partial(response.simulated_bounds, seed=seed))
     if not predictor.has_few_columns:
         return predictor.over(rows, response.bounds)
-    if predictor.model.family.additive:
+    if family.additive:
         with workspace(0):
             noise = response.noise_quantiles()
         return predictor.over(rows, partial(response.widened_noise, noise=noise), len(rows.names) + 8)
@@ -52,41 +59,43 @@ class _Response:
     def __init__(self, predictor: Predictor, levels: tuple[float, float]) -> None:
         self.predictor, self.levels = predictor, levels
         self.family = predictor.model.family
-        self.eta_nodes, self.parameter_nodes, self.node_weights = _normal_approximation(predictor)
+        orders = (NODES,) * (len(self.family.predictors) + len(predictor.model.free))
+        self.nodes, self.node_weights = product_quadrature(orders, CPU)
+        self.draw_weights = self.node_weights.new_full((len(predictor),), 1 / len(predictor))
 
     def bounds(self, block: Block) -> Tensor:
         """From a few quadrature nodes where those agree, and otherwise from all the draws."""
-        mean, sd = self.predictor.linear_moments(block)
-        eta = torch.addr(mean[:, None], sd, self.eta_nodes)
-        rough = Mixture(self.family, eta, self.parameter_nodes, self.node_weights, block.trials)
+        eta, parameters, sds = self.predictor.at_nodes(block, self.nodes)
+        rough = Mixture(self.family, eta, parameters, self.node_weights)
+        # A link can hide a wide posterior's tail from the nodes.
+        under_links = sds[int(self.family.link == "identity") : len(self.family.predictors)]
         columns = []
         for level in self.levels:
             found = rough.quantile(level, rough.first_guess())
             is_sure = rough.disagreement(found.y) < AGREEMENT / max(abs(NormalDist().inv_cdf(level)), LEAST_SCORE)
-            if self.family.link != "identity":  # a link can hide a wide posterior's tail from the nodes
-                is_sure &= sd < WIDEST_UNDER_A_LINK
+            is_sure &= (under_links < WIDEST_UNDER_A_LINK).all(0)
             for rows in (~is_sure).nonzero()[:, 0].split(ROWS_AT_ONCE) if not is_sure.all() else ():
-                part = block.rows(rows)
-                exact = self.over_draws(self.predictor.linear(part), part.trials)
+                exact = Mixture(self.family, *self.predictor.arguments(block.rows(rows)), self.draw_weights)
                 found.y[rows] = exact.quantile(level, Guess(found.y[rows], found.slope[rows])).y
             columns.append(found.y)
         return torch.column_stack(columns)
 
-    def over_draws(self, eta: Tensor, trials: Tensor | None = None) -> Mixture:
-        if trials is None and self.family.takes_trials:
-            trials = torch.ones_like(eta[:, 0])
-        weights = torch.full_like(eta[0], 1 / eta.shape[1])
-        return Mixture(self.family, eta, self.predictor.model.parameters(self.predictor.sites), weights, trials)
+    def about_zero(self) -> Mixture:
+        """Over the draws, for one row whose linear predictors are all zero."""
+        zeros = torch.zeros_like(self.draw_weights)[None]
+        trials = {"trials": zeros[:, :1] + 1} if self.family.takes_trials else {}
+        arguments = self.predictor.model.arguments([zeros] * len(self.family.predictors), self.predictor.sites, trials)
+        return Mixture(self.family, *arguments, self.draw_weights)
 
     def noise_quantiles(self) -> Tensor:
         """For an additive family: the noise's quantiles at the two levels, and at one sd to each side."""
-        noise = self.over_draws(self.node_weights.new_zeros(1, len(self.predictor)))
+        noise = self.about_zero()
         return torch.cat([noise.quantile(level, noise.first_guess()).y for level in (*self.levels, 0.159, 0.841)])
 
     def widened_noise(self, block: Block, noise: Tensor) -> Tensor:
         """Where a fit is all but sure of a row, as on tall data, its doubt only widens the noise a little."""
-        mean, sd = self.predictor.linear_moments(block)
-        doubt = 2 * sd / (noise[3] - noise[2])
+        (mean,), ((variance,),) = self.predictor.moments(block, 1)
+        doubt = 2 * variance.sqrt() / (noise[3] - noise[2])
         bounds = mean[:, None] + noise[:2] * (1 + doubt**2).sqrt()[:, None]
         return amended(bounds, doubt > NEGLIGIBLE_DOUBT, block, self.bounds)
 
@@ -94,33 +103,21 @@ class _Response:
         """For a family of the user's whose distribution function is not known. Each row has noise of its own."""
         repeats = min(math.ceil(IN_EACH_TAIL / (self.levels[0] * len(self.predictor))), MOST_REPEATS)
         bounds = self.node_weights.new_empty(len(block.X), 2)
-        for row, eta in enumerate(self.predictor.linear(block)):
-            trials = None if block.trials is None else block.trials[row]
-            parameters = self.predictor.model.parameters(self.predictor.sites, trials)
-            with Seeded(derived_seed(seed, f"{eta[0]:.6g}")):
-                sample = self.family.sample(eta.expand(repeats, -1), **parameters).numpy()
+        every_row = Mixture(self.family, *self.predictor.arguments(block), self.draw_weights)
+        for row in torch.arange(len(block.X), device=CPU)[:, None]:
+            own = every_row.rows(row)
+            with Seeded(derived_seed(seed, f"{own.eta[0, 0]:.6g}")):
+                sample = self.family.sample(own.eta.expand(repeats, -1), **own.parameters).numpy()
             bounds[row] = torch.from_numpy(np.quantile(sample, self.levels, method="inverted_cdf"))
         return bounds
 
 
-def _normal_approximation(predictor: Predictor) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-    """A product rule: standard Normal nodes for the linear predictor, the family's parameters there, and weights."""
-    names = predictor.model.free.names
-    noise, weights = product_quadrature((NODES,) * (1 + len(names)), CPU)
-    sites = {}
-    if names:
-        logs = torch.stack([predictor.sites[name] for name in names]).log()
-        root = psd_root(torch.atleast_2d(logs.cov(correction=0)))
-        sites = dict(zip(names, (logs.mean(1) + noise[:, 1:] @ root).exp().T, strict=True))
-    return noise[:, 0], predictor.model.parameters(sites), weights
-
-
 def _sample_quantiles(draws: Tensor, levels: tuple[float, float]) -> Tensor:
     """As NumPy's, for each row. Selecting is faster than the sort that it does."""
-    values, columns = draws.numpy(), []
+    values, columns = draws.movedim(1, -1).contiguous().numpy(), []
     for level in levels:
-        below, share = divmod(level * (values.shape[1] - 1), 1)
-        values.partition(int(below), axis=1)
-        low = values[:, int(below)].copy()
-        columns.append(low + share * (values[:, int(below) + 1 :].min(1) - low) if share else low)
-    return torch.from_numpy(np.column_stack(columns))
+        below, share = divmod(level * (values.shape[-1] - 1), 1)
+        values.partition(int(below), axis=-1)
+        low = values[..., int(below)].copy()
+        columns.append(low + share * (values[..., int(below) + 1 :].min(-1) - low) if share else low)
+    return torch.from_numpy(np.stack(columns, axis=-1))

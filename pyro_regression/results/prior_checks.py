@@ -41,13 +41,14 @@ def prior_predictive(
 
     with workspace(0), Seeded(seed):
         sites = model.sample_latents(sample)
-    scalars = [parameter.name for parameter in model.layout.parameters if parameter.plate is None]
-    by_draw = {name: x[:, 0] if name in scalars else x for name, x in sites.items()}
-    return Predictor(model, by_draw | {"coef": sites["coef"].expand(draws, -1)}, seed).draws(rows, kind, seed)
+    is_plated = {each.name for term in model.layout.terms for each in term.parameters if each.plate is not None}
+    by_draw = {name: x if name in is_plated or x.ndim < 2 else x[:, 0] for name, x in sites.items()}
+    by_draw |= {term.site: sites[term.site].expand(draws, -1) for term in model.layout.coefficients}
+    return Predictor(model, by_draw, seed).labelled_draws(rows, kind, seed)
 
 
 def _require_proper(model: Model) -> None:
-    flat = [term.parameters[0].name for term in model.layout.terms if term.has_flat_prior]
-    flat += [each.name for each in model.layout.hyperparameters if each.is_flat]
+    flat = [term.reported[0].name for term in model.layout.terms if term.has_flat_prior]
+    flat += [each.name for each in model.layout.hyperparameters if each.is_flat and each.is_site]
     if flat:
         raise ValueError(f"The prior on {', '.join(flat)} is flat, and cannot be drawn from. Give it a proper prior.")

@@ -40,16 +40,15 @@ class Guess(NamedTuple):
 class Mixture:
     family: Family
     eta: Tensor  # (row, component)
-    parameters: dict[str, Tensor]  # each (component)
+    parameters: dict[str, Tensor]  # each (component), or with rows first
     weights: Tensor  # (component), summing to 1
-    trials: Tensor | None = None  # (row)
 
     def rows(self, chosen: Tensor) -> Self:
-        return replace(self, eta=self.eta[chosen], trials=None if self.trials is None else self.trials[chosen])
+        parameters = {name: each[chosen] if each.ndim == 2 else each for name, each in self.parameters.items()}
+        return replace(self, eta=self.eta[chosen], parameters=parameters)
 
     def components(self) -> Distribution:
-        trials = {} if self.trials is None else {"trials": self.trials[:, None]}
-        return self.family.distribution(self.eta, **self.parameters, **trials)
+        return self.family.distribution(self.eta, **self.parameters)
 
     def has_cdf(self) -> bool:
         try:
@@ -59,7 +58,8 @@ class Mixture:
         return True
 
     def first_guess(self) -> Guess:
-        centre = self.family.mean(self.eta @ self.weights, self.trials)
+        parameters = {name: torch.atleast_1d(each).mean(-1) for name, each in self.parameters.items()}
+        centre = self.family.mean(self.eta @ self.weights, **parameters)
         return Guess(centre, torch.ones_like(centre))
 
     def disagreement(self, y: Tensor) -> Tensor:
@@ -75,8 +75,12 @@ class Mixture:
         components, wanted = self.components(), NormalDist().inv_cdf(level)
         is_discrete = _is_discrete(components)
         to_support: Transform = identity_transform if is_discrete else biject_to(components.support)
-        search = _Search.starting_at(to_support.inv(start.y), start.slope, is_discrete)
         found, open_rows = Guess(start.y.clone(), start.slope.clone()), torch.arange(len(self.eta), device="cpu")
+        x = to_support.inv(start.y)
+        if not is_discrete and self._has_zeros:
+            is_zero = cdf(components, self.eta.new_zeros(())) @ self.weights >= level
+            found.y[is_zero], open_rows, x = 0, open_rows[~is_zero], x.nan_to_num(neginf=0)
+        search = _Search.starting_at(x[open_rows], start.slope[open_rows], is_discrete)
         for step in range(MOST_STEPS):
             y = to_support(search.x)
             excess = _score(cdf(self.rows(open_rows).components(), y[:, None]) @ self.weights) - wanted
@@ -88,6 +92,11 @@ class Mixture:
                 return found
             open_rows, search = open_rows[is_open], _Search._make(part[is_open] for part in search)
         raise ValueError("A response interval could not be found: the family's distribution function does not rise.")
+
+    @property
+    def _has_zeros(self) -> bool:
+        """Beside positive values, whose logarithm the search would follow down for ever."""
+        return self.family.supports(self.eta.new_tensor([-1, 0])).tolist() == [False, True]
 
 
 class _Search(NamedTuple):

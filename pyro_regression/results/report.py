@@ -1,6 +1,7 @@
 """A fit as a table and as a report, in text and in HTML."""
 
 import math
+from collections.abc import Iterator
 from html import escape
 from itertools import compress
 from typing import Any
@@ -23,16 +24,20 @@ def summary(fit: Result, prob: float) -> pd.DataFrame:
 
 
 def group_effects(fit: Result, factor: str | None, prob: float) -> pd.DataFrame:
-    term = grouping_factor(fit, factor)
-    name, grouping = term.effects.name, term.grouping
-    levels = pd.Index(grouping.levels, tupleize_cols=False)
-    index = pd.MultiIndex.from_product([levels, grouping.columns], names=["level", "column"])
-    means = pd.Series(fit.estimates[name].ravel(), index, copy=True)
-    return _table(means, None if fit.is_point else fit.sites[name].reshape(-1, len(index)), prob)
+    terms = grouping_factor(fit, factor)
+    names = [term.effects.name for term in terms]
+    levels = pd.Index(terms[0].grouping.levels, tupleize_cols=False)
+    index = pd.MultiIndex.from_product([levels, columns_of(terms)], names=["level", "column"])
+    means = pd.Series(np.concatenate([fit.estimates[name] for name in names], axis=-1).ravel(), index)
+    draws = fit.sites[names[0]] if len(names) == 1 else np.concatenate([fit.sites[name] for name in names], axis=-1)
+    return _table(means, None if fit.is_point else draws.reshape(-1, len(index)), prob)
 
 
-def grouping_factor(fit: Result, name: str | None) -> GroupEffects:
-    terms = {term.grouping.name: term for term in fit.model.layout.groups}
+def grouping_factor(fit: Result, name: str | None) -> list[GroupEffects]:
+    """Its term in each linear predictor that has one."""
+    terms: dict[str, list[GroupEffects]] = {}
+    for term in fit.model.layout.groups:
+        terms.setdefault(term.grouping.name, []).append(term)
     if not terms:
         raise ValueError("This model has no group effects; they are written as in y ~ x + (1 | g).")
     if name is None and len(terms) == 1:
@@ -40,6 +45,10 @@ def grouping_factor(fit: Result, name: str | None) -> GroupEffects:
     if not isinstance(name, str) or name not in terms:
         raise ValueError(f"factor must be one of the grouping factors, {listing(terms)}, but is {name!r}.")
     return terms[name]
+
+
+def columns_of(terms: list[GroupEffects]) -> list[str]:
+    return [column for term in terms for column in term.effects.columns]
 
 
 def _table(means: pd.Series, draws: np.ndarray | None, prob: float) -> pd.DataFrame:
@@ -67,19 +76,32 @@ def as_html(fit: Result) -> str:
 
 
 def _parts(fit: Result) -> tuple[str, pd.DataFrame, str]:
-    heading, sample = fit.model.heading, fit.sample
-    heading += f", {sample.size:,} rows"
-    if sample.dropped:
-        heading += f" ({sample.dropped:,} with missing values dropped)"
-    if sample.labels is not None:
-        heading += f", modelling {sample.labels[1]!r} against {sample.labels[0]!r}"
-    if (formula := fit.model.formula) is not None:
-        heading += f"\n{formula.text}" + "".join(f", {name} = {source}" for name, source in formula.sources.items())
-    if groups := fit.model.layout.groups:
-        heading += "\nGroups: " + ", ".join(f"{term.grouping.name} ({term.shape[0]:,} levels)" for term in groups)
-        if (kept := min(math.prod(x.shape[:2]) for x in fit.sites.values())) < math.prod(fit.sites["coef"].shape[:2]):
-            heading += f"; their effects have {kept:,} of the draws"
     table = summary(fit, 0.9).rename(columns={"lower": "5%", "upper": "95%"})
-    coefficients = fit.model.coefficients  # a smooth's are many, and mean nothing one by one
-    table = table.drop(list(compress(coefficients.features, coefficients.is_in_a_smooth.tolist())))
-    return heading, table, "\n".join([fit.model.priors_in_words, "", str(fit.diagnostics)])
+    for term in fit.model.layout.coefficients:  # a smooth's are many, and mean nothing one by one
+        table = table.drop(list(compress(term.titles, term.is_in_a_smooth.tolist())))
+    return "\n".join(_heading(fit)), table, "\n".join([fit.model.priors_in_words, "", str(fit.diagnostics)])
+
+
+def _heading(fit: Result) -> Iterator[str]:
+    model, sample, family = fit.model, fit.sample, fit.model.family
+    line = f"{model.heading}, {sample.size:,} rows"
+    if sample.dropped:
+        line += f" ({sample.dropped:,} with missing values dropped)"
+    if sample.weight is not None:
+        line += f", total weight {sample.weight:,.10g}"
+    if sample.censored is not None:
+        line += f", {sample.censored:,} censored"
+    if sample.labels is not None:
+        line += f", modelling {sample.labels[1]!r} against {sample.labels[0]!r}"
+    if family.has_predictor_per_class:
+        line += f", modelling each class against the baseline {family.labels[0]!r}"
+    yield line
+
+    if (formula := model.formula) is not None and not formula.is_of_a_matrix:
+        yield formula.text + "".join(f", {name} = {source}" for name, source in formula.sources.items())
+    for name, text in family.formulas.items():
+        yield f"{family.link_of(name)}({name}) ~ {text.partition('~')[2].strip()}"
+    if levels := {each.name: len(each.levels) for each in model.groupings}:
+        line = "Groups: " + ", ".join(f"{name} ({count:,} levels)" for name, count in levels.items())
+        counts = [math.prod(x.shape[:2]) for x in fit.sites.values()]
+        yield line if min(counts) == max(counts) else f"{line}; their effects have {min(counts):,} of the draws"

@@ -22,7 +22,9 @@ class Sample(NamedTuple):
 
     size: int
     dropped: int
-    labels: tuple[str, ...] | None
+    labels: tuple[str, ...] | None  # of a Bernoulli response
+    weight: float | None = None  # in all, if the rows have weights
+    censored: int | None = None  # how many are, if that is known
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,14 +40,28 @@ class Result:
     rows: Rows | None
 
     @property
-    def coef(self) -> pd.Series:
-        """The coefficients' posterior means, or their MAP."""
-        return pd.Series(self.estimates["coef"], pd.Index(self.model.features, name="feature"), name="coef", copy=True)
+    def coef(self) -> Any:
+        """The main coefficients' posterior means, or their MAP: a Series, or a DataFrame with a column per class."""
+        features = pd.Index(self.model.features, name="feature")
+        if self.model.family.has_predictor_per_class:
+            by_class = np.column_stack([self.estimates[term.site] for term in self.model.layout.coefficients])
+            return pd.DataFrame(by_class, features, self.classes[1:])
+        return pd.Series(self.estimates["coef"], features, name="coef", copy=True)
 
     @property
-    def intercept(self) -> float:
-        """The intercept's posterior mean or MAP, or 0 for a model without one."""
-        return float(self.estimates.get("intercept", 0))
+    def intercept(self) -> Any:
+        """The intercept's posterior mean or MAP, or 0 for a model without one. For classes, a Series of them."""
+        values = [float(self.estimates.get(each.site("intercept"), 0)) for each in self.model.layout.predictors]
+        return (
+            pd.Series(values, self.classes[1:], name="intercept")
+            if self.model.family.has_predictor_per_class
+            else values[0]
+        )
+
+    @property
+    def classes(self) -> pd.Index:
+        """Of an ordinal or categorical response, in order. Any other has none."""
+        return pd.Index(self.model.family.labels, name="class", tupleize_cols=False)
 
     @property
     def draws(self) -> pd.DataFrame:
@@ -59,12 +75,13 @@ class Result:
     def by_parameter(self, sites: dict[str, np.ndarray]) -> pd.DataFrame:
         """`sites`, each (draw, …), with a column per scalar."""
         parameters = self.model.layout.reported
-        scalars = {parameter.name for parameter in parameters if parameter.plate is None}
-        columns = []
+        scalars = {title for parameter in parameters if parameter.plate is None for title in parameter.entry_titles}
+        columns: list[str] = []
         for parameter in parameters:
             # A feature that is called "sigma" must not be mistaken for the parameter.
-            labels = [f"{parameter.name}[{label}]" if label in scalars else label for label in parameter.labels]
-            columns += labels or [parameter.name]
+            labelled = zip(parameter.labels, parameter.entry_titles, strict=False)
+            titles = [f"{parameter.name}[{label}]" if title in scalars else title for label, title in labelled]
+            columns += titles or parameter.entry_titles
         values = np.column_stack([sites[parameter.name] for parameter in parameters])
         return pd.DataFrame(values, columns=columns, copy=False)
 

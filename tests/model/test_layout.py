@@ -31,7 +31,7 @@ def test_design_takes_b_to_the_linear_predictor(name, rng):
     layout, X, (point,) = problem.model.layout, torch.from_numpy(problem.data["X"]), problem.points(rng, 1)
     sites, b, centre = layout.sites(point), point[: layout.size], X[0]
     expected = X @ sites["coef"] + sites.get("intercept", 0)
-    rest = layout.level + sum(sites[shift.name] for shift in layout.shifts)
-    design = layout.design(torch.column_stack([torch.ones(len(X)), X - centre]), centre)
+    rest = layout.levels + sum(sites[shift.site] for shift in layout.shifts)
+    (design,) = layout.design(torch.column_stack([torch.ones(len(X)), X - centre]), centre)
     np.testing.assert_allclose(design @ b + rest, expected)
-    np.testing.assert_allclose(layout.row_at(X[1]) @ b + rest, expected[1:2])
+    np.testing.assert_allclose(layout.row_at(layout.predictors[0], X[1]) @ b + rest, expected[1:2])

@@ -60,7 +60,7 @@ def test_compare_shows_pareto_failures(survey):
     [
         lambda frame: pr.fit("y ~ x", frame[1:]),
         lambda frame: pr.fit("y ~ x", frame[::-1]),
-        lambda frame: pr.fit("np.exp(y) ~ x", frame),
+        lambda frame: pr.fit("np.sin(y) ~ x", frame),
         lambda frame: pr.fit("y ~ x", frame, weights="exposure"),
     ],
 )

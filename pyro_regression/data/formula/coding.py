@@ -12,9 +12,10 @@ from formulaic.utils.cast import as_columns
 from pyro_regression.alerts import listing
 from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns
-from pyro_regression.data.formula.levels import Categories, learn_levels, tidy
+from pyro_regression.data.formula.levels import Categories, learn_levels
 from pyro_regression.data.formula.library import without_c
 from pyro_regression.data.formula.smooths import Smooth
+from pyro_regression.data.labels import tidy
 from pyro_regression.data.tables import is_numeric, kind_of
 
 

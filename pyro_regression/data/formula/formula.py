@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,58 +15,92 @@ from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns, as_frame, incomplete_rows, read_columns, take
 from pyro_regression.data.formula.group_columns import with_group_columns
 from pyro_regression.data.formula.groupings import GroupCoding, require_known
+from pyro_regression.data.formula.levels import Categories
 from pyro_regression.data.formula.library import without_c
 from pyro_regression.data.formula.probes import Probe, changeable, is_row_wise
 from pyro_regression.data.formula.scope import Scope
-from pyro_regression.data.formula.syntax import factor_of, parse
+from pyro_regression.data.formula.submodels import offset_column, shared_columns
+from pyro_regression.data.formula.syntax import Factor, RightSide, factor_of, parse_left, parse_right
 from pyro_regression.data.inputs import Data, Missing, as_series, read_new_rows, read_rows, require_one_index
+from pyro_regression.data.labels import tidy
 from pyro_regression.data.rows import Rows
 from pyro_regression.data.structure import Groups
 from pyro_regression.data.tables import as_table
+
+ONLY_FOR_TRAINING = ("weights", "censored")  # they have no part in a prediction
+
+
+class Texts(NamedTuple):
+    """What the user wrote."""
+
+    main: str
+    parameters: Mapping[str, str]  # the formulas of the family's parameters
+    per_row: Mapping[str, str]  # those of the weights, offset and so on that are a column's name or an expression
 
 
 class Formula:
     """The first call of `training_rows` fixes the levels and the transforms. Every later call reuses them."""
 
-    def __init__(
-        self, text: str, columns: Collection[str], per_row: Mapping[str, str], fit_intercept: bool, scope: Scope
-    ) -> None:
-        """`per_row` holds those of the weights, offset and trials that are a column's name or an expression."""
-        self.text, self.sources = text, dict(per_row)
-        parsed = parse(text, columns, dot=["unknown"])
-        self.response = Expression.of(parsed.response, columns, scope)
-        self.implied = list(parsed.per_row)  # the offset or trials that the text itself holds
-        per_row_factors = {name: factor_of(source, columns) for name, source in per_row.items()} | parsed.per_row
-        self.per_row = {name: Expression.of(factor, columns, scope) for name, factor in per_row_factors.items()}
+    def __init__(self, texts: Texts, columns: Collection[str], scope: Scope) -> None:
+        self.text, self.parameters, self.sources = texts.main, dict(texts.parameters), dict(texts.per_row)
+        self.is_of_a_matrix = False  # whether `text` was made up, to give the parameters' formulas the columns of an X
+
+        def expression(factor: Factor) -> Expression:
+            return Expression.of(factor, columns, scope)
+
+        def right_sides(dot: list[str]) -> dict[str | None, RightSide]:
+            return {name: parse_right(text, name, dot) for name, text in [(None, self.text), *self.parameters.items()]}
+
+        response, implied = parse_left(self.text, columns)
+        sides = right_sides(dot=["unknown"])
+        if (offset := sides[None].offset) is not None:
+            implied["offset"] = offset
+        self.response = expression(response)
+        self.implied = list(implied)  # the offset or trials that the text itself holds
+        per_row = {name: factor_of(source, columns) for name, source in self.sources.items()} | implied
+        self.per_row = {name: expression(factor) for name, factor in per_row.items()}
+        self.offsets = {
+            offset_column(name): expression(side.offset) for name, side in sides.items() if name and side.offset
+        }
         self.groups = [
-            GroupCoding(tuple(Expression.of(factor, columns, scope) for factor in variables), varying)
-            for variables, varying in parsed.groups.items()
+            GroupCoding(tuple(map(expression, variables)), varying, name)
+            for name, side in sides.items()
+            for variables, varying in side.groups.items()
         ]
-        others = [self.response, *self.per_row.values(), *self.ids]
+
+        others = [self.response, *self.per_row.values(), *self.offsets.values(), *self.ids]
         spoken_for = {column for each in others for column in each.columns}
-        parsed = parse(text, columns, dot=[column for column in columns if column not in spoken_for])
-        self.has_intercept = parsed.has_intercept and fit_intercept
-        self.terms = [tuple(factor.label for factor in term) for term in parsed.terms]
+        self.sides = right_sides(dot=[column for column in columns if column not in spoken_for])
+        self.has_intercept = self.sides[None].has_intercept
+        terms = [term for side in self.sides.values() for term in side.terms]
         slopes = [term for group in self.groups for varying in group.varying for term in varying.terms]
-        factors = dict.fromkeys(factor for term in (*parsed.terms, *slopes) for factor in term)
-        self.codings = {factor.label: Coding(Expression.of(factor, columns, scope)) for factor in factors}
+        factors = dict.fromkeys(factor for term in (*terms, *slopes) for factor in term)
+        self.codings = {factor.label: Coding(expression(factor)) for factor in factors}
         self.columns = [column for column in columns if any(column in each.columns for each in self.expressions)]
         self.not_row_wise: list[str] | None = None  # expressions that look at other rows, as x - x.mean() does
         self.probes: list[Probe] = []
 
     @classmethod
-    def of(cls, text: str, data: Data, fit_intercept: bool, scope: Mapping[str, Any], **per_row: Data) -> "Formula":
+    def of(
+        cls, text: str, parameters: Mapping[str, str], data: Data, scope: Mapping[str, Any], **per_row: Data
+    ) -> "Formula":
         frame = as_frame(data)
         sources = {name: source for name, source in per_row.items() if isinstance(source, str)}
-        formula = cls(text, dict.fromkeys(map(str, frame.columns)), sources, fit_intercept, Scope(scope, len(frame)))
+        formula = cls(
+            Texts(text, parameters, sources), dict.fromkeys(map(str, frame.columns)), Scope(scope, len(frame))
+        )
         for expression in formula.expressions:  # here, so that a saved formula still loads
             expression.refuse_r_habits()
         return formula
 
     @property
     def expressions(self) -> list[Expression]:
-        predictors = [coding.expression for coding in self.codings.values()]
-        return [self.response, *self.per_row.values(), *predictors, *self.ids]
+        return [self.response, *self.per_row.values(), *self.predictors, *self.ids]
+
+    @property
+    def predictors(self) -> list[Expression]:
+        """What the features are made from."""
+        return [*(coding.expression for coding in self.codings.values()), *self.offsets.values()]
 
     @property
     def ids(self) -> list[Expression]:
@@ -87,8 +121,7 @@ class Formula:
             raise ValueError(f"{twice[0]}= is both in the formula and an argument; drop one of the two.")
         frame = as_frame(data)
         expressions, given = self._per_row(frame, per_row)
-        expressions["y"] = self.response
-        columns = self._columns(frame, [*expressions.values(), *self.ids])
+        columns = self._columns(frame, [self.response, *expressions.values(), *self.ids])
         if not len(frame):
             raise ValueError("The data have no rows.")
         is_new, kept = self.not_row_wise is None, np.arange(len(frame))
@@ -104,23 +137,25 @@ class Formula:
             if is_new:
                 self._forget()
             design = self._design(columns, len(kept))
-            vectors = given | _evaluate(expressions, columns, len(kept))
+            vectors = given | _evaluate(expressions, columns, len(kept)) | {"y": self._response(columns, len(kept))}
+            offsets = _evaluate(self.offsets, columns, len(kept))
             ids = [group.ids(columns, len(kept)) for group in self.groups]
-            if (incomplete := incomplete_rows(ChainMap(design.parts | vectors, *ids), may_drop)) is None:
+            if (incomplete := incomplete_rows(ChainMap(design.parts | vectors, offsets, *ids), may_drop)) is None:
                 break
         check_shape(design.length, design.width)
         if is_new:
             self._review(columns)
-        matrix, terms, spec = design.build()
-        smooths = design.smooths(list(matrix.columns))
+        matrix, submodels = shared_columns(self._by_side(design), offsets)
+        main = submodels[None]
         pairs = zip(self.groups, ids, strict=True)
         codes = [group.learn(own) if is_new else group.known_codes(own) for group, own in pairs]
         matrix, groupings = with_group_columns(matrix, design, self.groups, codes)
         table = replace(
             as_table(matrix),
-            terms=terms,
-            products=design.products(spec),
-            smooths=smooths,
+            terms=main.terms,
+            products=main.products,
+            smooths=main.smooths,
+            submodels=submodels if self.parameters else {},
             groupings=groupings,
             frame=pd.DataFrame(columns, copy=False),
             origins=kept,
@@ -130,19 +165,21 @@ class Formula:
 
     def new_rows(self, data: Data, groups: Groups = "fitted", **per_row: Data) -> Rows:
         ids = [] if groups == "zero" else self.ids
-        read = [*(coding.expression for coding in self.codings.values()), *ids]
+        read = [*self.predictors, *ids]
         frame = as_frame(data, {column for expression in read for column in expression.columns})
         expressions, given = self._per_row(frame, per_row)
-        expressions.pop("weights", None)  # they have no part in a prediction
+        expressions = {name: each for name, each in expressions.items() if name not in ONLY_FOR_TRAINING}
         self._require_same_meaning(expressions)
         _require_sources(frame, expressions)
         _require_ids(frame, ids)
         columns = self._columns(frame, [*expressions.values(), *ids])
         incomplete_rows(columns, drop=False)
         design = self._design(columns, len(frame))
-        incomplete_rows(design.parts, drop=False)
+        offsets = _evaluate(self.offsets, columns, len(frame))
+        incomplete_rows(design.parts | offsets, drop=False)
         codes = [group.new_codes(columns, len(frame), groups) for group in self.groups]
-        matrix, groupings = with_group_columns(design.build().matrix, design, self.groups, codes)
+        matrix, _ = shared_columns(self._by_side(design), offsets, with_submodels=False)
+        matrix, groupings = with_group_columns(matrix, design, self.groups, codes)
         rows = read_new_rows(matrix, None, **given, **_evaluate(expressions, columns, len(frame)))
         return _indexed(replace(rows, table=replace(rows.table, groupings=groupings)), frame, slice(None))
 
@@ -169,7 +206,8 @@ class Formula:
                 probe.require_unchanged()
 
     def _review(self, columns: Columns) -> None:
-        predicting = [each for each in self.expressions if each not in (self.response, self.per_row.get("weights"))]
+        training = [self.response, *map(self.per_row.get, ONLY_FOR_TRAINING)]
+        predicting = [each for each in self.expressions if each not in training]
         self.not_row_wise = [each.factor.label for each in predicting if not is_row_wise(each, columns)]
         if not self.not_row_wise:
             self.probes = [Probe.of(each, columns) for each in predicting if each.columns and changeable(each)]
@@ -182,7 +220,7 @@ class Formula:
         self.codings = {label: Coding(coding.expression) for label, coding in self.codings.items()}
 
     def _per_row(self, frame: Data, arguments: Mapping[str, Data]) -> tuple[dict[str, Expression], Columns]:
-        """The weights, offset and trials that come from the frame, and those that were passed as values."""
+        """The vectors that come from the frame, and those that were passed as values."""
         require_one_index(data=frame, **arguments)
         expressions, given = dict(self.per_row), {}
         for name, value in arguments.items():
@@ -195,15 +233,35 @@ class Formula:
         return expressions, given
 
     def _columns(self, frame: Data, others: list[Expression]) -> Columns:
-        expressions = [*(coding.expression for coding in self.codings.values()), *others]
+        expressions = [*self.predictors, *others]
         return read_columns(frame, dict.fromkeys(column for each in expressions for column in each.columns))
+
+    def _response(self, columns: Columns, length: int) -> pd.Series:
+        """C(y, levels=…) gives its classes, in their order."""
+        value = self.response(columns)
+        y = as_series(without_c(value), "y", length)
+        if not isinstance(value, Categories) or value.levels is None:
+            return y
+        if unlisted := [tidy(label) for label in y.dropna().unique() if label not in list(value.levels)]:
+            raise ValueError(f"{self.response.factor.label} does not list {listing(unlisted)}, which the data hold.")
+        return y.astype(pd.CategoricalDtype(list(value.levels), ordered=True))
 
     def _design(self, columns: Columns, length: int) -> CodedTerms:
         factors = {label: coding(columns, length) for label, coding in self.codings.items()}
-        return CodedTerms(self.terms, factors, self.has_intercept, length)
+        return CodedTerms(_labels(self.sides[None]), factors, self.has_intercept, length)
+
+    def _by_side(self, main: CodedTerms) -> dict[str | None, CodedTerms]:
+        return {
+            name: main if name is None else main._replace(terms=_labels(side), has_intercept=side.has_intercept)
+            for name, side in self.sides.items()
+        }
 
     def __repr__(self) -> str:
         return self.text
+
+
+def _labels(side: RightSide) -> list[tuple[str, ...]]:
+    return [tuple(factor.label for factor in term) for term in side.terms]
 
 
 def _require_sources(frame: Data, expressions: Mapping[str, Expression]) -> None:

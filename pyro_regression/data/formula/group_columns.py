@@ -36,7 +36,9 @@ def with_group_columns(
             )
         has_intercept = any(varying.has_intercept for varying in group.varying)
         start = sum(part.shape[1] for part in parts)
-        groupings.append(Grouping(group.name, group.labels, names, tuple(blocks), has_intercept, start))
+        groupings.append(
+            Grouping(group.name, group.labels, names, tuple(blocks), has_intercept, start, group.parameter)
+        )
         stacked = np.zeros((1 + len(values), design.length)) if own_codes is None else np.stack([own_codes, *values])
         parts.append(pd.DataFrame(stacked.T, matrix.index, groupings[-1].names, dtype=float, copy=False))
     return pd.concat(parts, axis=1) if groupings else matrix, tuple(groupings)

@@ -12,10 +12,11 @@ import pandas as pd
 from pyro_regression.alerts import listing
 from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns, incomplete_rows
-from pyro_regression.data.formula.levels import tidy, warn_of_merged_ids
+from pyro_regression.data.formula.levels import warn_of_merged_ids
 from pyro_regression.data.formula.library import without_c
 from pyro_regression.data.formula.syntax import Varying
 from pyro_regression.data.inputs import as_series
+from pyro_regression.data.labels import tidy
 from pyro_regression.data.structure import Groups, code_of_unseen
 
 Level = tuple[Any, ...]  # a label for each variable, as in `a:b`
@@ -25,6 +26,7 @@ Level = tuple[Any, ...]  # a label for each variable, as in `a:b`
 class GroupCoding:
     variables: tuple[Expression, ...]
     varying: list[Varying]  # one for each pair of brackets that names this factor
+    parameter: str | None = None  # of the family, in whose formula they stand
     levels: list[Level] | None = None  # those of the training rows
 
     @property

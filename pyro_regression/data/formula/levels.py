@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from pyro_regression.alerts import listing, warn
 from pyro_regression.data.formula.frames import LARGEST_EXACT
 from pyro_regression.data.formula.syntax import Factor
+from pyro_regression.data.labels import tidy
 from pyro_regression.data.tables import kind_of
 
 MOST_LEVELS = 5000
@@ -73,11 +73,6 @@ def warn_of_merged_ids(label: str, column: pd.Series, levels: Iterable[Any]) -> 
             f"{label!r} holds floats too large to tell neighbouring whole numbers apart, so identifiers may have "
             "merged. Read that column as text, or with dtype='Int64', which allows missing values."
         )
-
-
-def tidy(level: Any) -> Any:
-    level = level.item() if isinstance(level, np.generic) else level
-    return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
 def _are_mostly_dates(levels: list[str]) -> bool:

@@ -10,7 +10,8 @@ from pyro_regression.data.formula.syntax import quoted, respelled, sides, terms_
 
 def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """Format 1 coded a boolean as a number, and read the left of ~ as terms, of which one had to remain."""
-    return record | {"text": _with_plain_response(record["text"]), "booleans": []}
+    added = {"booleans": [], "parameters": {}, "is_of_a_matrix": False}
+    return record | added | {"text": _with_plain_response(record["text"])}
 
 
 def _with_plain_response(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pyro_regression.data.formula.formula import Formula
+from pyro_regression.data.formula.formula import Formula, Texts
 from pyro_regression.data.formula.safety import require_safe
 from pyro_regression.data.formula.scope import Scope
 from pyro_regression.data.formula.syntax import factor_of, python_code
@@ -21,6 +21,8 @@ def formula_record(formula: Formula) -> dict[str, Any]:
             raise ValueError(f"The ids of {group.name!r} are tuples, which cannot be saved; write (1 | a:b) for pairs.")
     return {
         "text": formula.text,
+        "parameters": formula.parameters,
+        "is_of_a_matrix": formula.is_of_a_matrix,
         "columns": formula.columns,
         "per_row": formula.sources,
         "has_intercept": formula.has_intercept,
@@ -34,11 +36,14 @@ def formula_record(formula: Formula) -> dict[str, Any]:
 
 
 def formula_from(record: dict[str, Any]) -> Formula:
-    for code in python_code(record["text"], record["columns"]):  # before formulaic's parser sees it
-        require_safe(code)
+    for parameter, text in [(None, record["text"]), *record["parameters"].items()]:
+        for code in python_code(text, parameter, record["columns"]):  # before formulaic's parser sees it
+            require_safe(code)
     for source in record["per_row"].values():
         require_safe(factor_of(source, record["columns"]).code)
-    formula = Formula(record["text"], record["columns"], record["per_row"], record["has_intercept"], Scope())
+    formula = Formula(Texts(record["text"], record["parameters"], record["per_row"]), record["columns"], Scope())
+    formula.has_intercept = record["has_intercept"]
+    formula.is_of_a_matrix = record["is_of_a_matrix"]
     _require_safe(formula)
     for expression in formula.expressions:
         expression.states = record["states"].get(expression.factor.label, {})

@@ -17,7 +17,8 @@ import pandas as pd
 from formulaic.transforms import stateful_transform
 
 from pyro_regression.alerts import listing
-from pyro_regression.data.formula.levels import Categories, tidy
+from pyro_regression.data.formula.levels import Categories
+from pyro_regression.data.labels import tidy
 from pyro_regression.data.tables import is_numeric, kind_of
 
 BASIS_SIZE = 10  # with the constant and the line, as in mgcv

@@ -34,11 +34,10 @@ class Varying(NamedTuple):
     is_correlated: bool
 
 
-class Terms(NamedTuple):
-    response: Factor
+class RightSide(NamedTuple):
     terms: list[tuple[Factor, ...]]
     has_intercept: bool
-    per_row: dict[str, Factor]  # the offset and trials, where the formula itself holds them
+    offset: Factor | None
     groups: dict[tuple[Factor, ...], list[Varying]]  # by grouping factor
 
 
@@ -74,31 +73,44 @@ def syntax_tree(code: str) -> ast.Expression:
         raise ValueError(f"Cannot read {code!r}: {error.msg}. Put an unusual column name in `backticks`.") from error
 
 
-def python_code(text: str, columns: Collection[str]) -> Iterator[str]:
+def python_code(text: str, parameter: str | None, columns: Collection[str]) -> Iterator[str]:
     """The Python in a formula, found without evaluating any of it or giving it to formulaic's parser."""
-    left, right = sides(text)
-    response, per_row = _left_side(left, columns)
-    yield from (factor.code for factor in (response, *per_row.values()))
-    yield from (token.token for token in tokens_of(right) if token.kind is Token.Kind.PYTHON)
+    if parameter is None:
+        response, per_row = parse_left(text, columns)
+        yield from (factor.code for factor in (response, *per_row.values()))
+    yield from (token.token for token in tokens_of(_right_of(text, parameter)) if token.kind is Token.Kind.PYTHON)
 
 
-def parse(text: str, columns: Collection[str], dot: Iterable[str]) -> Terms:
-    """`dot` holds the columns that a dot stands for."""
-    left, right = sides(text)
+def parse_left(text: str, columns: Collection[str]) -> tuple[Factor, dict[str, Factor]]:
+    """The response, and the trials if the formula itself holds them."""
+    left, _ = sides(text)
     _refuse_bars_in_response(left)
-    _refuse_powers(text, tokens_of(right))
-    response, per_row = _left_side(left, columns)
+    return _left_side(left, columns)
 
+
+def _right_of(text: str, parameter: str | None) -> str:
+    """A parameter's formula may name it to the left of ~."""
+    if parameter is None:
+        return sides(text)[1]
+    left, right = sides(f"{parameter} {text}" if text.lstrip().startswith("~") else text)
+    if left != parameter:
+        raise ValueError(f"The formula for {parameter} takes no response: write it as in '~ x', not {text!r}.")
+    return right
+
+
+def parse_right(text: str, parameter: str | None, dot: Iterable[str]) -> RightSide:
+    """Of the main formula, or of a parameter's. `dot` holds the columns that a dot stands for."""
+    right = _right_of(text, parameter)
+    _refuse_powers(text, tokens_of(right))
     right, bars = split_bars(right, tokens_of(right))
     terms, has_intercept = _sum_of(right, dot)
     stand_ins = [term for term in terms if any(factor.code.startswith(STAND_IN) for factor in term)]
     if len(stand_ins) != len(bars) or any(len(term) > 1 for term in stand_ins):
         raise ValueError(f"A group term can only be added to the others, as in y ~ x + (1 | g), but this is {text!r}.")
     offsets = [term for term in terms if len(term) == 1 and term[0].code.startswith("offset(")]
-    if offsets:
-        per_row["offset"] = _labelled(" + ".join(term[0].code.removeprefix("offset") for term in offsets))
+    offset = _labelled(" + ".join(term[0].code.removeprefix("offset") for term in offsets)) if offsets else None
     terms = [term for term in terms if term not in stand_ins and term not in offsets]
-    return Terms(response, terms, has_intercept, per_row, _groups(bars))
+    return RightSide(terms, has_intercept, offset, _groups(bars))
 
 
 def _sum_of(code: str, dot: Iterable[str]) -> tuple[list[tuple[Factor, ...]], bool]:

@@ -97,4 +97,4 @@ def _at_nodes(
         return AtNode(layout.sites(torch.cat([b, theta[members]], dim=1)), effects, means)
 
     draws, means = cells.gather(at_node)
-    return draws, means | {name: draws[name].mean(0) for name in layout.hyperparameters.names}, torch.cat(values)
+    return draws, means | {name: draws[name].mean(0) for name in layout.nonlinear}, torch.cat(values)

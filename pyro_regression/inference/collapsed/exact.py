@@ -71,7 +71,7 @@ def _rough_log_prob(marginal: Marginal, slices: Slices) -> Callable[[Tensor], Te
     model = marginal.working.problem.model
     if marginal.nodes is None or not len(model.free):
         return partial(_in_batches, marginal)
-    emulator, untilted = Emulator.of(slices, model.layout), replace(marginal, nodes=None)
+    emulator, untilted = Emulator.of(slices, model.layout), replace(marginal, nodes=None, prior_nodes=())
     is_of_family = torch.arange(len(slices.peak), device=slices.peak.device) < len(model.free)
 
     def log_prob(theta: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ def elbo(
 ) -> float:
     """By Monte Carlo, as Pyro's `Trace_ELBO` would estimate it."""
     model, layout, structure = problem.model, problem.model.layout, problem.design.structure
-    count = min(max(int(ELBO_NUMBERS / (structure.cost + len(problem.design))), FEWEST_FOR_ELBO), MOST_FOR_ELBO)
+    count = min(max(int(ELBO_NUMBERS / (structure.cost + problem.base.numel())), FEWEST_FOR_ELBO), MOST_FOR_ELBO)
 
     def log_ratios(noise: Tensor) -> Tensor:
         b, theta = (loc + factor.times(noise[:, : len(loc)])).tensor_split([layout.size], dim=1)

@@ -7,7 +7,7 @@ The quadratics are moved until their `tilts` change no mean and no variance. Wit
 That is stationary in the quadratics, so its gradient by θ can hold them still. Where a level has few rows it is far
 closer than Laplace's method (Hall, Johnstone, Ormerod, Wand and Yu 2020).
 
-A row's variance is the derivative of the log determinant by its weight, so autograd finds them all.
+A row's covariance is the derivative of the log determinant by its weight, so autograd finds them all.
 """
 
 from dataclasses import dataclass, replace
@@ -16,10 +16,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyro_regression.inference.collapsed.tilts import RowNodes, prior_tilt
+from pyro_regression.inference.collapsed.prior_tilts import PriorNodes
+from pyro_regression.inference.collapsed.tilts import RowNodes
 from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
 from pyro_regression.inference.density.expectation import gradients
-from pyro_regression.tensors import PIECE_NUMBERS
+from pyro_regression.tensors import PIECE_NUMBERS, total
 
 MOST_SWEEPS = 100
 SLOW = 0.8  # the share of the mismatch that a sweep may leave
@@ -32,8 +33,9 @@ class Marginal:
 
     working: WorkingModel
     theta: Tensor
-    log_mass: Tensor | float = 0.0  # of the tilts, without the rows' where that depends on θ
+    log_mass: Tensor | float = 0.0  # of the tilts, without those that depend on θ
     nodes: RowNodes | None = None  # unless the rows are Gaussian
+    prior_nodes: tuple[PriorNodes, ...] = ()  # of the priors whose tilts depend on θ
     keeps_orders: bool = False  # of the quadrature as it moves, so that its values can be compared closely
     converged: bool = True
 
@@ -53,8 +55,8 @@ class Marginal:
         sites = problem.sites(theta)
         value = conditional.log_normaliser + problem.log_hyperprior(theta, sites, with_jacobian) + self.log_mass
         if self.nodes is not None and len(problem.model.free):
-            return value + self.nodes.log_mass(problem, sites)
-        return value
+            value = value + self.nodes.log_mass(problem, sites)
+        return total([value, *(each.log_mass(self.working, sites) for each in self.prior_nodes)])
 
     @property
     def batch_size(self) -> int:
@@ -103,14 +105,20 @@ def _sweep(last: Marginal, rows: Working, priors: tuple[Working, ...], theta: Te
         of_rows, rows, mismatch = nodes.tilt(problem, conditional.sites)
         log_mass = log_mass if len(problem.model.free) else of_rows
 
-    matched = list(priors)
+    matched, kept = list(priors), []
     for at, prior in enumerate(problem.standard_priors):
         if not prior.is_normal:
-            tilt = prior_tilt(at, working, conditional)
+            prior_nodes = PriorNodes.of(at, working, conditional)
+            tilt = prior_nodes.tilt(working, conditional.sites)
             matched[at] = tilt.matched
-            log_mass = log_mass + tilt.log_mass
             mismatch = mismatch + tilt.mismatch
-    return _Sweep(Marginal(working, theta, log_mass, nodes, last.keeps_orders), rows, matched, float(mismatch))
+            if prior.reads_the_family:
+                kept.append(prior_nodes)
+            else:
+                log_mass = log_mass + tilt.log_mass
+    return _Sweep(
+        Marginal(working, theta, log_mass, nodes, tuple(kept), last.keeps_orders), rows, matched, float(mismatch)
+    )
 
 
 def _with_nodes(
@@ -122,7 +130,8 @@ def _with_nodes(
     log_det = conditional.of_effects.factor.log_det() + conditional.of_b.log_det
     (by_precision,) = gradients(log_det.sum(), [precision])
     with torch.no_grad():
-        nodes = RowNodes.of(conditional, 2 * by_precision / conditional.of_effects.information, working)
+        covariances = (by_precision + by_precision.transpose(0, 1)) / conditional.of_effects.information
+        nodes = RowNodes.of(conditional, covariances, working)
     if last.nodes is not None and last.keeps_orders:
         nodes = nodes._replace(orders=last.nodes.orders)
     elif last.nodes is not None and last.theta is theta:  # orders that went up and down would never let it settle

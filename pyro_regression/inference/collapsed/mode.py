@@ -5,6 +5,7 @@ halved until the density rises. L1 terms are kept as they are, as in `proximal`.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -74,8 +75,10 @@ def _tangent(problem: Problem, point: Point, theta: Tensor) -> WorkingModel:
     priors = []
     for prior in problem.standard_priors:
         (t,) = prior.values(given, sites)
-        is_kept_apart = prior.prior.density.has_l1_term
-        priors.append(Working(0 * t, 0 * t) if is_kept_apart else Working.tangent(prior.log_prob, t))
+        if prior.prior.density.has_l1_term:  # it is kept apart
+            priors.append(Working(0 * t[None], 0 * t))
+        else:
+            priors.append(Working.tangent(partial(prior.log_prob, sites=sites), t))
     return WorkingModel.of(problem, rows, priors)
 
 

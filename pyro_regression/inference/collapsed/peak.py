@@ -74,7 +74,7 @@ class Shaped(NamedTuple):
 
 def first_guess(model: Model, ungrouped: LogJoint) -> Tensor:
     """Of θ. It also refuses separated data under a flat prior, which no group effects would cure."""
-    if ungrouped.prior.has_flat_part and model.family.link != "identity":
+    if ungrouped.prior.has_flat_part and model.family.can_saturate:
         find_optimum(ungrouped, Delta, Budget())
     theta = model.layout.origin[model.layout.size :]
     theta[: len(model.free)] = first_theta(ungrouped)[: len(model.free)]

@@ -1,7 +1,7 @@
 """The log joint density of a model with group effects, in parts.
 
-A row's linear predictor is  η = base + e,  where e is linear in the effects, b and the shifts. A prior on b is a
-density of values t, which are linear in b and have a variance of about 1 whatever their scale is.
+A row's linear predictors are  η = base + e,  where the vector e is linear in the effects, b and the shifts.
+A prior on b is a density of values t, which are linear in b and have a variance of about 1 whatever their scale is.
 """
 
 import math
@@ -21,9 +21,10 @@ from pyro_regression.data.indexed import Indexed, IndexedDesign, arranged
 from pyro_regression.guides.effects import given_vector, standardised
 from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.mcmc.correction import CHAINS
+from pyro_regression.linalg import stacks
 from pyro_regression.linalg.dense import eye, with_ones
 from pyro_regression.model import Model, Sites
-from pyro_regression.model.terms import AnyDistribution, GroupEffects, LinearPrior
+from pyro_regression.model.terms import GroupEffects, LinearPrior, LocationScale
 from pyro_regression.priors import Normal
 from pyro_regression.tensors import total
 
@@ -50,17 +51,26 @@ class StandardPrior:
 
     @property
     def is_normal(self) -> bool:
-        return not isinstance(self.prior.density, AnyDistribution) and self.prior.density.kind is Normal
+        return isinstance(self.prior.density, LocationScale) and self.prior.density.kind is Normal
+
+    @property
+    def reads_the_family(self) -> bool:
+        """Whether the density of t depends on θ, as that of cutpoints does on their gaps."""
+        return self.prior.density.learned is None and bool(self.prior.density.hyperparameters)
 
     def values(self, given: Tensor, sites: Sites) -> Tensor:
+        """(batch, 1, value): like the rows' e, but with one entry each."""
         t, learned = given @ self.matrix.T, self.prior.density.learned
-        return t if learned is None else t / sites[learned][:, None]
+        return (t if learned is None else t / sites[learned][:, None])[:, None]
 
-    def log_prob(self, t: Tensor) -> Tensor:
+    def log_prob(self, t: Tensor, sites: Sites) -> Tensor:
         """Of each value."""
         density = self.prior.density
-        at_unit_scale = {} if density.learned is None else {density.learned: t.new_ones(())}
-        return density.distribution(at_unit_scale).log_prob(self.centre + self.sd * t) + self.sd.log()
+        own = {
+            name: t.new_ones(()) if name == density.learned else sites[name][:, None]
+            for name in density.hyperparameters
+        }
+        return density.log_prob(self.centre + self.sd * t.squeeze(-2), own) + self.sd.log()
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,26 +81,31 @@ class Problem:
     design: IndexedDesign
     order: tuple[int, ...]  # of the design's factors among the model's
     rows: Block  # without X and the offset. Unless they are Gaussian, they are in the order of the finest factor
-    base: Tensor  # (row): the offset, and the linear predictor where b is zero
+    base: Tensor  # (predictor, row): the offsets, and the linear predictors where b is zero
     count: float  # the sum of the weights
     # Of y's sum of squares, from which the residuals' is found by subtraction. Adding this much keeps that positive.
     residual_floor: float = 1e-13
 
     @classmethod
     def of(cls, model: Model, rows: Source) -> Self:
-        layout, block = model.layout, rows.whole(model.device)
-        factors = [_indexed(term, block.X) for term in layout.groups]
+        layout, block, predictors = model.layout, rows.whole(model.device), len(model.layout.predictors)
+        factors = [_indexed(term, block.X, predictors) for term in layout.groups]
         if not model.family.least_squares:
             (finest, *_), _, _ = arranged(factors)
             block = block.rows(finest.codes.argsort(stable=True))
-            factors = [_indexed(term, block.X) for term in layout.groups]
+            factors = [_indexed(term, block.X, predictors) for term in layout.groups]
         assert block.y is not None
-        centre = model.coefficients.centre
-        of_b = layout.design(with_ones(block.X[:, : len(centre)], centre), centre)
-        design = IndexedDesign.of(factors, pad(of_b.T, (0, 0, 0, len(layout.shifts)), value=1.0).contiguous())
+        centre = layout.row_of(model.coefficients.predictor, model.coefficients.centre)
+        centred = with_ones(block.X[:, : len(centre)], centre)
+        dense = pad(layout.design(centred, centre).permute(2, 0, 1), (0, 0, 0, 0, 0, len(layout.shifts))).contiguous()
+        for column, term in enumerate(layout.shifts, layout.size):
+            dense[column, term.predictor.position] = 1
+        design = IndexedDesign.of(factors, dense)
         names = [each.name for each in factors]
         prior = LogPrior.of(model, residual_floor=0.0)
-        base = torch.zeros_like(block.y) + layout.level
+        base = layout.base(centred, centre)
+        if block.offset is not None:
+            base[0] += block.offset
         return cls(
             model=model,
             prior=prior,
@@ -98,8 +113,8 @@ class Problem:
             design=design,
             order=tuple(names.index(each.name) for each in design.factors),
             rows=block._replace(X=None, offset=None),
-            base=base if block.offset is None else base + block.offset,
-            count=len(base) if block.weights is None else float(block.weights.sum()),
+            base=base,
+            count=len(block.y) if block.weights is None else float(block.weights.sum()),
         )
 
     @property
@@ -115,7 +130,7 @@ class Problem:
     @property
     def numbers(self) -> int:
         """That a pass over a batch of points works on."""
-        return CHAINS * (len(self.design) + self.design.structure.numbers)
+        return CHAINS * (self.base.numel() + self.design.structure.numbers)
 
     def sites(self, theta: Tensor) -> Sites:
         """Each (batch)."""
@@ -133,10 +148,11 @@ class Problem:
         return pad(finest.codes.bincount(minlength=finest.levels).cumsum(0), (1, 0)).cpu().numpy()
 
     def row_log_probs(self, e: Tensor, sites: Sites, chosen: slice = ALL) -> Tensor:
-        """Each row's weighted log likelihood, for e (…, batch, row)."""
+        """Each row's weighted log likelihood, for e (…, batch, predictor, row)."""
         rows, model = self.rows.rows(chosen), self.model
-        parameters = model.parameters({name: sites[name][:, None] for name in model.free.names}, rows.trials)
-        log_probs = model.family.distribution(e + self.base[chosen], **parameters).log_prob(rows.y)
+        as_columns = {name: sites[name][:, None] for name in model.free.names}
+        etas = stacks.entries(e + self.base[:, chosen])
+        log_probs = model.distribution(etas, as_columns, rows.conditions).log_prob(rows.y)
         return log_probs if rows.weights is None else log_probs * rows.weights
 
     def log_hyperprior(self, theta: Tensor, sites: Sites, with_jacobian: bool = True) -> Tensor:
@@ -162,7 +178,9 @@ def standard_log_prob(noise: Tensor) -> Tensor:
     return noise.flatten(1).square().sum(1) / -2 - noise[0].numel() * LOG_ROOT_2PI
 
 
-def _indexed(term: GroupEffects, X: Tensor) -> Indexed:
+def _indexed(term: GroupEffects, X: Tensor, predictors: int) -> Indexed:
     grouping = term.grouping
     columns = (grouping.design(X) - term.centre).T.contiguous()
-    return Indexed(grouping.name, grouping.codes(X), len(grouping.levels), columns, grouping.has_intercept)
+    position = term.predictor.position
+    loading = -X.new_ones(predictors) if position is None else eye(predictors, X)[position]
+    return Indexed(term.name, grouping.codes(X), len(grouping.levels), columns, grouping.has_intercept, loading)

@@ -50,7 +50,7 @@ class Collapsed:
     def numbers(self) -> int:
         """That `log_prob` works on, for one point."""
         problem = self.working.problem
-        return problem.design.structure.numbers + (0 if problem.model.family.least_squares else len(problem.design))
+        return problem.design.structure.numbers + (0 if problem.model.family.least_squares else problem.base.numel())
 
     @property
     def batch_size(self) -> int:
@@ -69,7 +69,9 @@ class Collapsed:
         given = conditional.given(conditional.b(noises[0]))
         for at, prior in enumerate(problem.standard_priors):
             if not prior.is_normal:
-                value = value + working.prior_errors(at, prior.values(given, conditional.sites)).sum(1)
+                value = value + working.prior_errors(at, prior.values(given, conditional.sites), conditional.sites).sum(
+                    1
+                )
         if self.skew is None:
             return value
 

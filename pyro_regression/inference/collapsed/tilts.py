@@ -1,6 +1,6 @@
 """One step of expectation propagation (Minka 2001): tilt the working model by its errors, and match the result.
 
-Let q be the working model's Normal given θ, and δᵢ the error of its i-th quadratic. Under q a row's value is
+Let q be the working model's Normal given θ, and δᵢ the error of its i-th quadratic. A row's predictors are then
 
     eᵢ = meanᵢ + ownᵢ · z + otherᵢ · ξᵢ,
 
@@ -12,11 +12,8 @@ rows of a level are tilted together, by nested quadrature:
 Row by row, as is usual, would miss that they all say the same, as do the zeros of a patient who is never ill. Each new
 quadratic is the regression of the row's score on eᵢ under that tilt. By Stein's identity, those match the tilt's mean
 and variance. With a single factor, this is adaptive Gauss–Hermite quadrature (Pinheiro and Bates 1995).
-
-A prior's values are tilted one by one, and matched by their moments, since a Laplace prior's score has a step.
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -27,10 +24,10 @@ from torch.nn.functional import pad
 from pyro_regression.data.indexed import Indexed
 from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
-from pyro_regression.inference.density.expectation import LEAST_VARIANCE
+from pyro_regression.linalg import stacks
 from pyro_regression.linalg.blocked import summed
 from pyro_regression.linalg.dense import eye
-from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_quadrature, product_quadrature
+from pyro_regression.linalg.quadrature import HIGHEST_ORDER, cubature, product_quadrature
 from pyro_regression.model import Sites
 from pyro_regression.tensors import PIECE_NUMBERS, total
 
@@ -38,6 +35,7 @@ from pyro_regression.tensors import PIECE_NUMBERS, total
 ORDERS = ((0.1, 2), (0.3, 3), (0.7, 5), (1.2, 8), (2.0, 16))
 # For each entry of z and for ξ, by the entries of z. Any further effects of a level count among the rest.
 MOST_NODES = {1: (HIGHEST_ORDER, 6), 2: (16, 5, 2), 3: (8, 4, 3, 2)}
+MOST_FOR_OTHERS = 32  # nodes for all of ξ
 NEGLIGIBLE = 0.1  # `other`, as a share of `own`, that needs no nodes
 NOT_CONCAVE = 0.5  # how much finer the features are taken to be, where a tilt may have several modes
 TYPICAL = 0.99  # the quantile of the rows' sds that sets the orders
@@ -56,19 +54,19 @@ class _Piece(NamedTuple):
     rows: slice
     codes: Tensor  # (row), counted from the first of them
     levels: int
-    deviations: Tensor  # of e from its mean, at the nodes (z, ξ, 1, row)
+    deviations: Tensor  # of e from its mean, at the nodes (z, ξ, 1, predictor, row)
 
 
 class RowNodes(NamedTuple):
-    mean: Tensor
-    own: Tensor  # (entry of z, row)
-    other: Tensor
-    orders: tuple[int, ...]  # for each entry of z, and for ξ
+    mean: Tensor  # (predictor, row)
+    own: Tensor  # (entry of z, predictor, row)
+    other: Tensor  # (entry of ξ, predictor, row)
+    orders: tuple[int, ...]  # for each entry of z, and then of ξ
     quadratics: Working  # of q, in the units of the log density
 
     @classmethod
-    def of(cls, conditional: Conditional, variance: Tensor, working: WorkingModel) -> Self:
-        design, of_effects = working.problem.design, conditional.of_effects
+    def of(cls, conditional: Conditional, covariance: Tensor, working: WorkingModel) -> Self:
+        model, design, of_effects = working.problem.model, working.problem.design, conditional.of_effects
         b = conditional.mean_b()
         given = conditional.given(b)
         (mean,) = design.times(given[:, :-1], conditional.mean_effects(b))
@@ -77,32 +75,34 @@ class RowNodes(NamedTuple):
         width = min(finest.shape.width, max(MOST_NODES))
         unit_noise = pad(eye(width, b).repeat_interleave(finest.levels, dim=1), (0, size - width * finest.levels))
         own = finest.times(of_effects.effects(unit_noise, 0 * given.expand(width, -1))[0])
-        own_variance = own.square().sum(0)
-        other = (variance - own_variance).clamp(min=LEAST_VARIANCE).sqrt()
+        other = stacks.cholesky(covariance - stacks.outer(own, own)).transpose(0, 1)
 
-        family = working.problem.model.family
-        feature = of_effects.noise_sd if family.link == "identity" else 1.0
-        feature = feature if family.log_concave else feature * NOT_CONCAVE
-        sizes = torch.vstack([own.abs() / feature, other / feature, other * own_variance.rsqrt()])
-        *sds, ratio = sizes.kthvalue(int(TYPICAL * (len(mean) - 1)) + 1).values.tolist()
-        most = (*MOST_NODES[width][:-1], 1) if ratio < NEGLIGIBLE else MOST_NODES[width]
+        features = torch.cat([b.new_ones(1) * each for each in model.feature_widths(conditional.sites)])
+        features = features[:, None] * (1 if model.family.log_concave else NOT_CONCAVE)
+        sizes = (torch.cat([own, other]).abs() / features).amax(1)
+        ratios = sizes[width:].amax(0) / sizes[:width].square().sum(0).sqrt()
+        *sds, ratio = torch.vstack([sizes, ratios]).kthvalue(int(TYPICAL * (mean.shape[1] - 1)) + 1).values.tolist()
+        *most, most_for_other = MOST_NODES[width]
+        most += [1 if ratio < NEGLIGIBLE and len(other) == 1 else most_for_other] * len(other)
         orders = tuple(min(_order(sd), limit) for sd, limit in zip(sds, most, strict=True))
         return cls(mean, own, other, orders, working.rows.over(1 / of_effects.information))
 
     def of_first_effect(self) -> Self:
         """With only the first entry of z, and the others counted among the rest."""
-        other = torch.vstack([self.own[1:], self.other]).norm(dim=0)
-        return self._replace(own=self.own[:1], other=other, orders=(self.orders[0], max(self.orders[1:])))
+        rest = torch.cat([self.own[1:], self.other])
+        other = stacks.cholesky(stacks.outer(rest, rest)).transpose(0, 1)
+        orders = (self.orders[0], *[max(self.orders[1:])] * len(other))
+        return self._replace(own=self.own[:1], other=other, orders=orders)
 
     @property
     def numbers(self) -> int:
-        return math.prod(self.orders) * len(self.mean)
+        return len(self._own_rule[1]) * len(self._other_rule[1]) * self.mean.numel()
 
     def log_masses(self, problem: Problem, sites: Sites, z: Tensor) -> Tensor:
         """log Πᵢ E_ξ exp δᵢ (node, batch, level), at nodes z (node, entry)."""
         by_level = []
         for piece in self._pieces(problem, z):
-            e = self.mean[piece.rows] + piece.deviations
+            e = self.mean[:, piece.rows] + piece.deviations
             errors = problem.row_log_probs(e, sites, piece.rows) - self.quadratics.of(piece.rows).log_prob(e)
             by_level.append(summed(self._over_other(errors), piece.codes, piece.levels))
         return torch.cat(by_level, dim=-1)
@@ -115,85 +115,81 @@ class RowNodes(NamedTuple):
     def tilt(self, problem: Problem, sites: Sites) -> Tilt:
         z, _ = self._own_rule
         by_piece = [self._tilted(problem, sites, piece) for piece in self._pieces(problem, z)]
-        log_masses, moments = zip(*by_piece, strict=True)
-        shift, variance, slope, covariance = torch.cat(moments, dim=1)
+        log_masses, *moments = zip(*by_piece, strict=True)
+        shift, covariance, slope, with_score = (torch.cat(parts, dim=-1) for parts in moments)
 
         old = self.quadratics
-        old_variance = self.own.square().sum(0) + self.other.square()
-        precision = old.precision - (covariance + old.precision * variance) / variance.maximum(NARROWEST * old_variance)
+        old_covariance = stacks.outer(self.own, self.own) + stacks.outer(self.other, self.other)
+        with_error = with_score + stacks.times(covariance, old.precision)
+        regression = stacks.solve(_resolved(covariance, old_covariance), with_error)
+        precision = old.precision - (regression + regression.transpose(0, 1)) / 2
         new = Working.with_slope(self.mean + shift, slope, self._shared(precision, problem.design.factors[0]))
 
         # However the rows share their effects, a row's variance is under one over its precision.
         change = new.precision - old.precision
-        change_in_slope = new.linear - old.linear - change * self.mean
-        squares = change_in_slope.square() / 2 + change.square() * old_variance / 4
-        mismatch = (squares / (new.precision + new.precision.mean())).sum()
+        change_in_slope = new.slope(self.mean) - old.slope(self.mean)
+        squares = change_in_slope.square() / 2 + stacks.times(change.square(), stacks.diagonal(old_covariance)) / 4
+        weights = stacks.diagonal(new.precision)
+        mismatch = (squares / (weights + weights.mean(1, keepdim=True))).sum()
         return Tilt(total(list(log_masses)), new.over(problem.model.information(sites)), mismatch)
 
-    def _tilted(self, problem: Problem, sites: Sites, piece: _Piece) -> tuple[Tensor, Tensor]:
-        """The log mass. And for each row: e's shift and variance, the mean score, and the covariance of the two."""
-        e = (self.mean[piece.rows] + piece.deviations).requires_grad_()
+    def _tilted(self, problem: Problem, sites: Sites, piece: _Piece) -> tuple[Tensor, ...]:
+        """The log mass. And for each row: e's shift and covariance, the mean score, and that score's with e."""
+        e = (self.mean[:, piece.rows] + piece.deviations).requires_grad_()
         log_probs = problem.row_log_probs(e, sites, piece.rows)
         errors = log_probs.detach() - self.quadratics.of(piece.rows).log_prob(e.detach())
         errors.nan_to_num_(-torch.inf, neginf=-torch.inf)
-
         by_row = self._over_other(errors)
         _, z_weights = self._own_rule
         by_level = summed(by_row, piece.codes, piece.levels) + z_weights.log()[:, None, None]
-        weights = by_level.softmax(0).gather(2, piece.codes.expand_as(by_row))[:, None]
-        if self.orders[-1] > 1:
-            weights = weights * (errors + self._other_log_weights).softmax(1).nan_to_num_()
 
+        weights = by_level.softmax(0).gather(2, piece.codes.expand_as(by_row))[:, None]
+        if errors.shape[1] > 1:
+            weights = weights * (errors + self._other_log_weights).softmax(1).nan_to_num_()
         (scores,) = torch.autograd.grad(log_probs, e, weights)
         weights, scores, deviations = (x.flatten(0, 2) for x in (weights, scores.nan_to_num_(), piece.deviations))
-        shift = (weights * deviations).sum(0)
+        shift = (weights[:, None] * deviations).sum(0)
         centred = deviations - shift
-        moments = [shift, (weights * centred.square()).sum(0), scores.sum(0), (scores * centred).sum(0)]
-        return by_level.logsumexp(0).sum(), torch.stack(moments)
+        covariance = stacks.outer(weights[:, None] * centred, centred)
+        return by_level.logsumexp(0).sum(), shift, covariance, scores.sum(0), stacks.outer(scores, centred)
 
     def _shared(self, precision: Tensor, finest: Indexed) -> Tensor:
         """A far outlier's precision is negative. That is taken from its level's other rows, which keeps their sum."""
-        both = torch.stack([precision, precision.clamp(min=0)])
-        wanted, positive = summed(both * self.own.square().sum(0), finest.codes, finest.levels)
-        return both[1] * (wanted / positive).nan_to_num(1).clamp(NARROWEST, 1)[finest.codes]
+        diagonal, own_variance = stacks.diagonal(precision), self.own.square().sum(0)
+        both = torch.stack([diagonal, diagonal.clamp(min=0)])
+        wanted, positive = summed(both * (own_variance + stacks.LEAST_PIVOT), finest.codes, finest.levels)
+        shares = (wanted / positive).nan_to_num(1).clamp(NARROWEST, 1)
+        return stacks.with_diagonal(precision, both[1] * shares[:, finest.codes])
 
     def _over_other(self, errors: Tensor) -> Tensor:
-        return errors[:, 0] if self.orders[-1] == 1 else (errors + self._other_log_weights).logsumexp(1)
+        return errors[:, 0] if errors.shape[1] == 1 else (errors + self._other_log_weights).logsumexp(1)
 
     @property
     def _own_rule(self) -> tuple[Tensor, Tensor]:
-        return product_quadrature(self.orders[:-1], self.mean.device)
+        return product_quadrature(self.orders[: len(self.own)], self.mean.device)
+
+    @property
+    def _other_rule(self) -> tuple[Tensor, Tensor]:
+        return cubature(self.orders[len(self.own) :], MOST_FOR_OTHERS, self.mean.device)
 
     @property
     def _other_log_weights(self) -> Tensor:
-        return normal_quadrature(self.orders[-1], self.mean.device)[1].log()[:, None, None]
+        return self._other_rule[1].log()[:, None, None]
 
     def _pieces(self, problem: Problem, z: Tensor) -> Iterator[_Piece]:
-        xi, _ = normal_quadrature(self.orders[-1], z.device)
-        for rows, levels in problem.whole_levels(PIECE_NUMBERS // 2 // (len(z) * len(xi))):
-            deviations = (z @ self.own[:, rows])[:, None, None].addcmul(xi[:, None, None], self.other[rows])
-            yield _Piece(rows, problem.design.factors[0].codes[rows] - levels.start, len(levels), deviations)
+        xi, _ = self._other_rule
+        for rows, levels in problem.whole_levels(max(PIECE_NUMBERS // 2 // (len(z) * xi.numel()), 1)):
+            of_z, of_xi = torch.tensordot(z, self.own[..., rows], 1), torch.tensordot(xi, self.other[..., rows], 1)
+            codes = problem.design.factors[0].codes[rows] - levels.start
+            yield _Piece(rows, codes, len(levels), of_z[:, None, None] + of_xi[:, None])
+
+
+def _resolved(covariance: Tensor, before: Tensor) -> Tensor:
+    """The Cholesky factors of a tilt's covariances, which are first widened to `NARROWEST` of those `before` it."""
+    pivots, pivots_before = (stacks.diagonal(stacks.cholesky(each)) for each in (covariance, before))
+    shortfall = (NARROWEST - (pivots / pivots_before).square().amin(0)).clamp(min=0)
+    return stacks.cholesky(covariance.addcmul(shortfall, before))
 
 
 def _order(sd: float) -> int:
     return next((order for limit, order in ORDERS if sd < limit), HIGHEST_ORDER)
-
-
-@torch.no_grad()
-def prior_tilt(at: int, working: WorkingModel, conditional: Conditional) -> Tilt:
-    """Of the values of one of the problem's `standard_priors`."""
-    prior, old, sites = working.problem.standard_priors[at], working.priors[at], conditional.sites
-    b = conditional.mean_b()
-    (mean,) = prior.values(conditional.given(b), sites)
-    one_sd_out = prior.values(conditional.given(conditional.b(eye(b.shape[1], b))), sites)
-    sd = (one_sd_out - mean).norm(dim=0)
-
-    noise, weights = normal_quadrature(HIGHEST_ORDER, b.device)
-    log_weights = working.prior_errors(at, mean.addcmul(sd, noise[:, None])) + weights.log()[:, None]
-    shift, square = torch.stack([noise, noise.square()]) @ log_weights.softmax(0)
-    narrowing = (square - shift.square()).clamp(min=NARROWEST).reciprocal()
-
-    slope = old.linear - old.precision * mean + shift * narrowing / sd
-    new = Working.with_slope(mean, slope, old.precision + (narrowing - 1) / sd.square())
-    mismatch = shift.square().sum() / 2 + ((new.precision - old.precision) * sd.square()).square().sum() / 4
-    return Tilt(log_weights.logsumexp(0).sum(), new, mismatch)

@@ -1,6 +1,6 @@
 """The working model: each row's log likelihood, and each log prior on b, replaced by a quadratic.
 
-    log p(yᵢ | e, θ) ≈ ρ(θ) · e (linearᵢ − ½ precisionᵢ e),        log p(t) ≈ t (linear − ½ precision t) − ½ log 2π.
+    log p(yᵢ | e, θ) ≈ ρ(θ) · eᵀ (linearᵢ − ½ precisionᵢ e),       log p(t) ≈ t (linear − ½ precision t) − ½ log 2π.
 
 These are the working weights and responses of a GLM's fit, and ρ is the family's information. The rows then matter only
 through one Gram matrix. Given θ, b and the effects are jointly Normal, and their integral Z(θ) is in closed form. For
@@ -18,42 +18,48 @@ from torch import Tensor
 from pyro_regression.guides.effects import EffectsGivenTheta, EffectsGram, given_vector
 from pyro_regression.inference.collapsed.problem import LOG_ROOT_2PI, Problem
 from pyro_regression.inference.density.expectation import gradients
+from pyro_regression.linalg import stacks
 from pyro_regression.linalg.blocked import DenseStep
 from pyro_regression.model import Sites
 from pyro_regression.tensors import total
 
-LEAST_PRECISION = 1e-10  # for where a log density is linear, or convex
+LEAST_PRECISION = 1e-10  # as a share of the mean, for where a log density is linear, or convex
 
 
 class Working(NamedTuple):
-    """A quadratic for each of some values."""
+    """A quadratic for each of some vectors (…, entry, i)."""
 
-    precision: Tensor
-    linear: Tensor
+    precision: Tensor  # (entry, entry, i)
+    linear: Tensor  # (entry, i)
 
     @classmethod
     def with_slope(cls, x: Tensor, slope: Tensor, precision: Tensor) -> Self:
-        """At x. A precision that is negative counts as none."""
-        precision = precision.clamp(min=LEAST_PRECISION)
-        return cls(precision, slope.addcmul(precision, x))
+        """At x. A negative precision counts as none, and one between two entries only as far as is then possible."""
+        diagonal = stacks.diagonal(precision)
+        least = LEAST_PRECISION * diagonal.abs().nanmean(1, keepdim=True) + stacks.LEAST_PIVOT
+        precision = stacks.positive_definite(stacks.with_diagonal(precision, diagonal.maximum(least)))
+        return cls(precision, slope + stacks.times(precision, x))
 
     @classmethod
     def tangent(cls, log_prob: Callable[[Tensor], Tensor], x: Tensor) -> Self:
         """With the first two derivatives of `log_prob` at x."""
         leaf = x.detach().requires_grad_()
         (slope,) = gradients(log_prob(leaf).sum(), [leaf], again=True)
-        (curvature,) = gradients(slope.sum(), [leaf])
+        curvature = torch.stack([gradients(entry.sum(), [leaf])[0] for entry in slope])
         return cls.with_slope(x, slope.detach(), -curvature)
 
     @classmethod
-    def standard(cls, like: Tensor) -> Self:
-        return cls(torch.ones_like(like), torch.zeros_like(like))
+    def of_numbers(cls, precision: Tensor, linear: Tensor) -> Self:
+        return cls(precision[None, None], linear[None])
 
     def of(self, chosen: slice) -> Self:
-        return type(self)(self.precision[chosen], self.linear[chosen])
+        return type(self)(self.precision[..., chosen], self.linear[..., chosen])
+
+    def slope(self, x: Tensor) -> Tensor:
+        return self.linear - stacks.times(self.precision, x)
 
     def log_prob(self, x: Tensor) -> Tensor:
-        return x * self.linear.addcmul(self.precision, x, value=-0.5)
+        return stacks.dot(x, self.linear.add(stacks.times(self.precision, x), alpha=-0.5))
 
     def over(self, information: Tensor | float) -> Self:
         return type(self)(self.precision / information, self.linear / information)
@@ -73,7 +79,8 @@ class WorkingModel:
     def of(cls, problem: Problem, rows: Working, priors: Sequence[Working] | None = None) -> Self:
         """Without `priors`, each is a Normal of its own variance."""
         if priors is None:
-            priors = [Working.standard(each.matrix[:, 0]) for each in problem.standard_priors]
+            ones = [torch.ones_like(each.sd) for each in problem.standard_priors]
+            priors = [Working.of_numbers(each, 0 * each) for each in ones]
         y_square: Tensor | float = 0.0
         if problem.model.family.least_squares:
             y_square = (1 + problem.residual_floor) * (rows.linear.square() / rows.precision).sum()
@@ -84,7 +91,7 @@ class WorkingModel:
         y, weights = problem.rows.y, problem.rows.weights
         assert y is not None
         weights = torch.ones_like(y) if weights is None else weights
-        return cls.of(problem, Working(weights, weights * (y - problem.base)))
+        return cls.of(problem, Working.of_numbers(weights, weights * (y - problem.base[0])))
 
     def detached(self) -> Self:
         matrix = self.gram.matrix
@@ -117,15 +124,14 @@ class WorkingModel:
         return Conditional(sites, effects, matrix, of_b, rest, total(summands))
 
     def row_errors(self, e: Tensor, sites: Sites) -> Tensor:
-        """Each row's log likelihood less its quadratic, for e (batch, row)."""
+        """Each row's log likelihood less its quadratic, for e (batch, predictor, row)."""
         information, quadratics = self.problem.model.information(sites), self.rows.log_prob(e)
-        if isinstance(information, Tensor):
-            quadratics = quadratics * information.reshape(-1, 1)
-        return self.problem.row_log_probs(e, sites) - quadratics
+        by_draw = information.reshape(-1, 1) if isinstance(information, Tensor) else information
+        return self.problem.row_log_probs(e, sites) - quadratics * by_draw
 
-    def prior_errors(self, at: int, t: Tensor) -> Tensor:
+    def prior_errors(self, at: int, t: Tensor, sites: Sites) -> Tensor:
         """The same for the values of one prior."""
-        return self.problem.standard_priors[at].log_prob(t) - self.priors[at].log_prob(t) + LOG_ROOT_2PI
+        return self.problem.standard_priors[at].log_prob(t, sites) - self.priors[at].log_prob(t) + LOG_ROOT_2PI
 
     @cached_property
     def _prior_matrices(self) -> tuple[Tensor, dict[str, tuple[Tensor, Tensor, int]]]:
@@ -134,8 +140,8 @@ class WorkingModel:
         by_scale = {None: (zeros, zeros, 0)}
         for prior, working in zip(self.problem.standard_priors, self.priors, strict=True):
             square, linear, count = by_scale.get(prior.prior.density.learned, (zeros, zeros, 0))
-            last_row = torch.cat([zeros[:-1], (working.linear @ prior.matrix)[None]])
-            square = square.addmm(prior.matrix.T * working.precision, prior.matrix)
+            last_row = torch.cat([zeros[:-1], working.linear @ prior.matrix])
+            square = square.addmm(prior.matrix.T * working.precision[0], prior.matrix)
             by_scale[prior.prior.density.learned] = square, linear + last_row + last_row.T, count + len(prior.matrix)
         square, linear, _ = by_scale.pop(None)
         return square + linear, by_scale  # type: ignore[return-value]

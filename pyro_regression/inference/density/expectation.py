@@ -1,12 +1,12 @@
 """The mean of one summand of the log density, and of its derivatives, under a Normal guide.
 
-A summand f(v, θ) = Σᵢ fᵢ(vᵢ, θ) sees b only through values vᵢ that are linear in it, such as the rows' linear
-predictors, and sees only a few entries of θ. Write those entries as their mean plus a factor times noise ξ. Then
+A summand f(v, θ) = Σᵢ fᵢ(vᵢ, θ) sees b only through short vectors vᵢ that are linear in it, such as each row's
+linear predictors, and sees only a few entries of θ. Write those as their mean plus a factor times noise ξ. Then
 
-    vᵢ | ξ ~ Normal(meanᵢ + loadingᵢ · ξ, varianceᵢ)
+    vᵢ | ξ ~ Normal(meanᵢ + loadingᵢ · ξ, covarianceᵢ)
 
-so E f is a small grid over ξ around one-dimensional expectations. No grid ever spans all of θ. Autograd gives the
-derivatives, and the second in vᵢ comes from Price's theorem, E fᵢ″ = 2 ∂ E fᵢ / ∂ varianceᵢ, which also holds across
+so E f is a small grid over ξ around an expectation for each i. No grid ever spans all of θ. Autograd gives the
+derivatives, and the second in vᵢ comes from Price's theorem, E fᵢ″ = 2 ∂ E fᵢ / ∂ covarianceᵢ, which holds across
 the kink of a Laplace prior (Opper and Archambeau 2009).
 """
 
@@ -16,16 +16,16 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from pyro_regression.linalg import stacks
 from pyro_regression.linalg.dense import eye
 from pyro_regression.linalg.factors import JointFactor
-from pyro_regression.linalg.quadrature import product_quadrature, quadrature_order
+from pyro_regression.linalg.quadrature import cubature, product_quadrature, quadrature_order
 
-# Nodes for each entry of θ, at most, by how many entries the summand sees. They multiply the cost of a pass.
-MOST_NODES, MOST_NODES_OTHERWISE = {1: 9, 2: 5}, 3
+MOST_NODES, MOST_NODES_IN_ONE = 28, 9  # of a grid, and of one over a single entry. They multiply the cost of a pass
 THETA_FEATURE = 0.5  # θ is mostly log sds, so a density has terms in exp(2θ), which change over about this distance
 LEAST_VARIANCE = 1e-200  # whose square root still has a finite derivative
 
-# (values (node, i), their variances (i) or None at a point, θ (node, entry)) → the summand's mean at each node
+# (v (node, entry, i), its covariances' lower triangles or None at a point, θ (node, entry)) → the mean at each node
 Summand = Callable[[Tensor, Tensor | None, Tensor], Tensor]
 
 
@@ -54,9 +54,8 @@ class Grid(NamedTuple):
             rotation, triangle = torch.linalg.qr(own.T, mode="complete")
             own, loading = triangle.T, loading @ rotation
         own = own[:, :count]
-        most = MOST_NODES.get(count, MOST_NODES_OTHERWISE)
-        orders = [min(quadrature_order(sd / THETA_FEATURE), most) if sd else 1 for sd in own.norm(dim=0).tolist()]
-        noise, weights = product_quadrature(tuple(orders), loc.device)
+        orders = [quadrature_order(sd / THETA_FEATURE) if sd else 1 for sd in own.norm(dim=0).tolist()]
+        noise, weights = cubature(tuple(orders), MOST_NODES_IN_ONE if count == 1 else MOST_NODES, loc.device)
         return cls(selection, torch.addmm(mean, noise, own.T), noise, weights, loading[:, :count], loading[:, count:])
 
 
@@ -64,33 +63,38 @@ class Derivatives(NamedTuple):
     """Means under the guide. Each Hessian block is of the negated summand."""
 
     value: Tensor
-    gradient: Tensor  # (i)
-    hessian: Tensor  # (i): its diagonal, since the values are independent. A sum over blocks makes it (u, u)
-    theta_gradient: Tensor  # (entry)
-    cross_hessian: Tensor  # (i, entry)
-    theta_hessian: Tensor  # (entry, entry)
+    gradient: Tensor  # (entry of v, i)
+    hessian: Tensor  # (entry of v, entry of v, i), since the vᵢ are independent. A sum over blocks makes it (u, u)
+    theta_gradient: Tensor  # (entry of θ)
+    cross_hessian: Tensor  # (entry of v, i, entry of θ)
+    theta_hessian: Tensor
 
 
-def differentiate(summand: Summand, mean: Tensor, variance: Tensor | None, loading: Tensor, grid: Grid) -> Derivatives:
-    """`loading` is (i, ξ), and a `variance` of None means a point."""
-    values = torch.addmm(mean, grid.noise, loading.T).requires_grad_()
+def differentiate(
+    summand: Summand, mean: Tensor, covariance: Tensor | None, loading: Tensor, grid: Grid
+) -> Derivatives:
+    """`mean` is (entry of v, i) and `loading` (ξ, entry of v, i). A `covariance` of None means a point."""
+    values = (
+        torch.addmm(mean.flatten(), grid.noise, loading.flatten(1)).view(len(grid.noise), *mean.shape).requires_grad_()
+    )
     theta = grid.theta.clone().requires_grad_()
     count = theta.shape[1]
-    if variance is None:
+
+    if covariance is None:
         value = grid.weights @ summand(values, None, theta)
         gradient, theta_gradient = gradients(value, [values, theta], again=True)
-        hessian = -gradients(gradient.sum(), [values])[0].sum(0)
+        hessian = -torch.cat([gradients(entry.sum(), [values])[0] for entry in stacks.entries(gradient)])
     else:
-        variance = variance.clamp(min=LEAST_VARIANCE).requires_grad_()
-        value = grid.weights @ summand(values, variance, theta)
-        gradient, theta_gradient, by_variance = gradients(value, [values, theta, variance], again=count > 0)
-        hessian = -2 * by_variance
+        covariance = covariance.detach().requires_grad_()
+        value = grid.weights @ summand(values, covariance, theta)
+        gradient, theta_gradient, by_lower = gradients(value, [values, theta, covariance], again=count > 0)
+        hessian = -(by_lower + by_lower.transpose(0, 1))
 
-    cross_hessian = mean.new_empty(len(mean), count)
+    cross_hessian = mean.new_empty(*mean.shape, count)
     theta_hessian = mean.new_empty(count, count)
     for entry in range(count):
         by_values, by_theta = gradients(theta_gradient[:, entry].sum(), [values, theta])
-        cross_hessian[:, entry] = -by_values.sum(0)
+        cross_hessian[..., entry] = -by_values.sum(0)
         theta_hessian[entry] = -by_theta.sum(0)
     with torch.no_grad():
         return Derivatives(

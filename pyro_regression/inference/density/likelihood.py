@@ -1,11 +1,16 @@
 """The log likelihood, as a sum over blocks of rows.
 
-A block's linear predictors are  η = Z u + shifts + offset,  where  u = basis · b + base  has one entry for each column
-of the design's Z. Derivatives are taken by u, since Zᵀ W Z is small and well-conditioned.
+All of a row's linear predictors share the design's Z. Each is  ηₖ = Z cₖ + shifts + offset,  and side by side
+
+    c = lift · u + base,      u = basis · b.
+
+Derivatives are taken by u, since Zᵀ W Z is small and well-conditioned. `lift` is orthonormal, and leaves out the
+columns of Z that a predictor does not use: along those, the Hessian may be indefinite even at a maximum.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import NamedTuple, Self
 
 import torch
@@ -13,9 +18,11 @@ from torch import Tensor
 
 from pyro_regression.data import Block, Moments, Source
 from pyro_regression.data.designs import Design, choose_design
-from pyro_regression.data.products import Covariance
-from pyro_regression.inference.density.expectation import Derivatives, Grid, differentiate, gradients
-from pyro_regression.linalg.dense import worst_inflation
+from pyro_regression.data.products import Covariance, Products
+from pyro_regression.inference.density.expectation import LEAST_VARIANCE, Derivatives, Grid, differentiate, gradients
+from pyro_regression.inference.density.row_expectation import expected_log_probs, row_rule
+from pyro_regression.linalg import stacks
+from pyro_regression.linalg.dense import eye, worst_inflation
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.quadrature import quadrature_order
 from pyro_regression.model import Hyperparameters, Model, Sites
@@ -24,12 +31,13 @@ WIDEST_ROW = 5  # times a typical row's sd of the linear predictor, which is abo
 HIGHEST_FIRST_ORDER = 6  # of the quadrature. A guide that needs more says so after its first pass
 SOFT_MAXIMUM = 16  # the power whose sum stands in for the largest variance, since only sums cross between ranks
 SINGLE_FLOAT_INFLATION = 1e3  # beyond this, single floats no longer leave the sds right to a thousandth
+JITTER = 1e-10  # of a linear predictor's mean variance: it keeps each row's covariance clear of rounding
 
 
 class Accuracy(NamedTuple):
     """How finely the expansion is computed. Two values of the ELBO can be compared only at one accuracy."""
 
-    order: int  # of each row's quadrature
+    orders: tuple[int, ...]  # of each row's quadrature, for each linear predictor
     dtype: torch.dtype  # of the products that cost the square of the columns
 
 
@@ -38,9 +46,9 @@ class Likelihood:
     model: Model
     design: Design
     hyperparameters: Hyperparameters  # those that the rows see: the family's, and any shifts
-    shifts: list[str]
     basis: Tensor  # (u, b)
-    base: Tensor  # (u)
+    lift: Tensor | None  # (c, u), or None where u is c
+    base: Tensor  # (c)
     accuracy: Accuracy
     weight: float = 1.0  # each row counts this many times, where the rows are a sample
 
@@ -48,33 +56,57 @@ class Likelihood:
     def of(cls, model: Model, rows: Source, moments: Moments, dtype: torch.dtype) -> Self:
         layout = model.layout
         design = choose_design(rows, moments, model.family.least_squares)
-        shifts = [each.name for each in layout.shifts]
-        hyperparameters = layout.hyperparameters.subset([*model.free.names, *shifts])
-        basis = layout.design(design.reconstruction, design.centre)
-        base = design.reconstruction[:, 0] * (layout.level - design.y_shift)
-        order = min(quadrature_order(WIDEST_ROW * (layout.size / moments.count) ** 0.5), HIGHEST_FIRST_ORDER)
-        return cls(model, design, hyperparameters, shifts, basis, base, Accuracy(order, dtype))
+        hyperparameters = layout.hyperparameters.subset([*model.free.names, *(term.site for term in layout.shifts)])
+        by_predictor = layout.design(design.reconstruction, design.centre)
+        lift, basis = _lift(by_predictor), by_predictor.flatten(0, 1)
+        base = layout.base(design.reconstruction, design.centre) - design.reconstruction[:, 0] * design.y_shift
+
+        widest = WIDEST_ROW * (layout.size / len(by_predictor) / moments.count) ** 0.5
+        accuracy = Accuracy((min(quadrature_order(widest), HIGHEST_FIRST_ORDER),) * len(by_predictor), dtype)
+        basis = basis if lift is None else lift.T @ basis
+        return cls(model, design, hyperparameters, basis, lift, base.flatten(), accuracy)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of c: (predictor, column of Z)."""
+        return len(self.accuracy.orders), len(self.design.reconstruction)
+
+    @cached_property
+    def whole_basis(self) -> Tensor:
+        """(c, b)."""
+        return self.basis if self.lift is None else self.lift @ self.basis
+
+    def gram(self, weights: list[Tensor | float]) -> Tensor:
+        """The Hessian by u, if every row had these weights for its linear predictors."""
+        return self._by_u(torch.block_diag(*(self.design.gram * weight for weight in weights)))
+
+    def blocks_of(self, hessian: Tensor) -> Tensor:
+        """A Hessian by u, as (predictor, column of Z, predictor, column of Z)."""
+        whole = hessian if self.lift is None else self.lift @ hessian @ self.lift.T
+        return whole.reshape(*self.shape, *self.shape)
 
     def log_prob(self, b: Tensor, sites: Sites) -> Tensor:
         """At a batch of points. It can be differentiated once."""
-        u = torch.addmm(self.base, b, self.basis.T)
-        if (block := self.design.only_block(len(b))) is not None:
-            return self._of_block(block, block.X.of_points(u), None, sites)
+        count, width = self.shape
+        c = torch.addmm(self.base, b, self.whole_basis.T)
+        if (block := self.design.only_block(len(b) * count)) is not None:
+            return self._of_block(block, block.X.of_points(c.view(-1, width)).unflatten(0, (-1, count)), None, sites)
 
         # Autograd would keep every block in memory, so each is differentiated at once and only the tangent kept.
         names = self.hyperparameters.names
-        inputs = [u, *(sites[name] for name in names)]
+        inputs = [c, *(sites[name] for name in names)]
         points, *leaves = (x.detach() for x in inputs)
         own_sites = {name: leaf.requires_grad_() for name, leaf in zip(names, leaves, strict=True)}
-        value = u.new_zeros(len(u))
+        value = c.new_zeros(len(c))
         tangents = [torch.zeros_like(x) for x in inputs]
         with self.design.summing(value, *tangents):
-            for block in self.design.blocks(len(u)):
-                eta = block.X.of_points(points).requires_grad_()
-                values = self._of_block(block, eta, None, own_sites)
+            for block in self.design.blocks(len(c) * count):
+                eta = block.X.of_points(points.view(-1, width)).requires_grad_()
+                values = self._of_block(block, eta.unflatten(0, (-1, count)), None, own_sites)
                 by_eta, *by_sites = gradients(values.sum(), [eta, *leaves])
                 value += values.detach()
-                for tangent, part in zip(tangents, [block.X.transpose_times(by_eta.T).T, *by_sites], strict=True):
+                by_c = block.X.transpose_times(by_eta.T).T.reshape(c.shape)
+                for tangent, part in zip(tangents, [by_c, *by_sites], strict=True):
                     tangent += part
         for tangent, x in zip(tangents, inputs, strict=True):
             value = value + torch.linalg.vecdot(tangent, x - x.detach())
@@ -82,62 +114,102 @@ class Likelihood:
 
     def differentiate(self, b: Tensor, factor: JointFactor | None, grid: Grid) -> tuple[Derivatives, Accuracy]:
         """The derivatives by u, whose Hessian is a full matrix, and the accuracy that this guide calls for."""
-        u = self.basis @ b + self.base
-        loading = self.basis @ grid.loading
+        (count, width), entries, basis = self.shape, len(self.hyperparameters), self.whole_basis
+        pairs = list(combinations_with_replacement(range(count), 2))
+        # The mean of c, and then how it moves with each entry of the grid's noise.
+        points = torch.cat([(basis @ b + self.base)[None], (basis @ grid.loading).T]).view(-1, width)
         covariance = None
         if factor is not None:
-            parts = [factor.conditional.transpose_times(self.basis), self.basis @ grid.residual]
-            covariance = Covariance(torch.cat(parts, dim=1))
+            covariance = Covariance(
+                torch.cat([factor.conditional.transpose_times(basis), basis @ grid.residual], dim=1)
+            )
 
-        size, count = len(u), len(self.hyperparameters)
-        shapes = [(), (size,), (size, size), (count,), (size, count), (count, count)]
-        sums = Derivatives._make(map(u.new_zeros, shapes))
-        widest = u.new_zeros(())
+        shapes = [(), (count, width), (len(pairs), width, width), (entries,), (count, width, entries), (entries,) * 2]
+        sums = Derivatives._make(map(b.new_zeros, shapes))
+        widest = b.new_zeros(count)
+        nodes = len(grid.weights) * (1 if factor is None else len(row_rule(self.accuracy.orders, b.device)[1]))
         with self.design.summing(*sums, widest):
-            for block in self.design.blocks(len(grid.weights) * self.accuracy.order, self.accuracy.dtype):
-                Z, variance = block.X, None
+            for block in self.design.blocks(count * max(nodes, count), self.accuracy.dtype):
+                Z, of_rows = block.X, None
                 if covariance is not None:
-                    variance = Z.variances(covariance)
-                    widest += variance.max() ** SOFT_MAXIMUM
-                rows = differentiate(partial(self._summand, block), Z.times(u), variance, Z.times(loading), grid)
-                Z.add_gram(sums.hessian, rows.hessian)
-                sums.gradient.add_(Z.transpose_times(rows.gradient))
-                sums.cross_hessian.add_(Z.transpose_times(rows.cross_hessian))
+                    of_rows = self._row_covariances(Z, covariance)
+                    widest += stacks.diagonal(of_rows).amax(1) ** SOFT_MAXIMUM
+                at_points = Z.of_points(points).unflatten(0, (-1, count))
+                rows = differentiate(partial(self._summand, block), at_points[0], of_rows, at_points[1:], grid)
+                for total, pair in zip(sums.hessian, pairs, strict=True):
+                    Z.add_gram(total, rows.hessian[pair])
+                for at in range(count):
+                    sums.gradient[at] += Z.transpose_times(rows.gradient[at])
+                    sums.cross_hessian[at] += Z.transpose_times(rows.cross_hessian[at])
                 sums.value.add_(rows.value)
                 sums.theta_gradient.add_(rows.theta_gradient)
                 sums.theta_hessian.add_(rows.theta_hessian)
-        sums = sums._replace(hessian=(sums.hessian + sums.hessian.T) / 2)
 
-        order, dtype = self.accuracy
+        hessian = b.new_empty(count, width, count, width)
+        for (first, second), total in zip(pairs, sums.hessian, strict=True):
+            hessian[first, :, second] = hessian[second, :, first] = (total + total.T) / 2
+        gradient, cross_hessian = sums.gradient.flatten(), sums.cross_hessian.flatten(0, 1)
+        if self.lift is not None:
+            gradient, cross_hessian = gradient @ self.lift, self.lift.T @ cross_hessian
+        hessian = self._by_u(hessian.view(count * width, -1))
+
+        orders, dtype = self.accuracy
         if factor is not None:
-            order = max(order, self._order_for(widest ** (1 / SOFT_MAXIMUM), grid))
-        if dtype != torch.float64 and not worst_inflation(sums.hessian) < SINGLE_FLOAT_INFLATION:
+            orders = tuple(map(max, orders, self._orders_for(widest ** (1 / SOFT_MAXIMUM), grid)))
+        if dtype != torch.float64 and not worst_inflation(hessian) < SINGLE_FLOAT_INFLATION:
             dtype = torch.float64
-        return sums, Accuracy(order, dtype)
+        return sums._replace(gradient=gradient, hessian=hessian, cross_hessian=cross_hessian), Accuracy(orders, dtype)
 
-    def _order_for(self, variance: Tensor, grid: Grid) -> int:
-        """The nodes that a linear predictor of this variance needs."""
-        family = self.model.family
-        if family.least_squares:  # its expectation is in closed form
-            return 0
-        if family.link == "identity":  # the density's features are then as wide as the noise
-            variance = variance * self.model.information(self.hyperparameters.constrain(grid.weights @ grid.theta))
-        return quadrature_order(float(variance.sqrt()))
+    def _by_u(self, hessian: Tensor) -> Tensor:
+        return hessian if self.lift is None else self.lift.T @ hessian @ self.lift
 
-    def _summand(self, block: Block, eta: Tensor, variance: Tensor | None, theta: Tensor) -> Tensor:
-        return self._of_block(block, eta, variance, self.hyperparameters.constrain(theta[:, None]))
+    def _row_covariances(self, Z: Products, covariance: Covariance) -> Tensor:
+        """The lower triangles (predictor, predictor, row), where c has this covariance."""
+        count, _ = self.shape
+        if count == 1:
+            return Z.variances(covariance).clamp(min=LEAST_VARIANCE)[None, None]
+        blocks = covariance.matrix.view(*self.shape, *self.shape)
+        rows, columns = torch.tril_indices(count, count, device="cpu").tolist()
+        forms = [Z.quadratic_forms(blocks[k, :, j] + blocks[j, :, k]) for k, j in zip(rows, columns, strict=True)]
+        lower = blocks.new_zeros(count, count, len(forms[0]))
+        lower[rows, columns] = torch.stack(forms) / 2
+        variances = stacks.diagonal(lower)
+        variances += JITTER * variances.mean(1, keepdim=True) + LEAST_VARIANCE
+        return lower
 
-    def _of_block(self, block: Block, eta: Tensor, variance: Tensor | None, sites: Sites) -> Tensor:
-        """For each row of `eta` (point, row), which is Z u."""
-        assert block.y is not None
-        for name in self.shifts:
-            eta = eta + sites[name] * block.X.times(self.design.reconstruction[:, 0])  # Z's column of ones
+    def _orders_for(self, variances: Tensor, grid: Grid) -> list[int]:
+        """The nodes that linear predictors of these variances need."""
+        if self.model.family.least_squares:  # its expectation is in closed form
+            return [0]
+        widths = self.model.feature_widths(self.hyperparameters.constrain(grid.weights @ grid.theta))
+        return [quadrature_order(float(sd / width)) for sd, width in zip(variances.sqrt(), widths, strict=True)]
+
+    def _summand(self, block: Block, eta: Tensor, covariance: Tensor | None, theta: Tensor) -> Tensor:
+        return self._of_block(block, eta, covariance, self.hyperparameters.constrain(theta[:, None]))
+
+    def _of_block(self, block: Block, eta: Tensor, covariance: Tensor | None, sites: Sites) -> Tensor:
+        """For each point of `eta` (point, predictor, row), which is Z c."""
+        etas = stacks.entries(eta)
+        for term in self.model.layout.shifts:
+            ones = block.X.times(self.design.reconstruction[:, 0])
+            etas[term.predictor.position or 0] = etas[term.predictor.position or 0] + sites[term.site] * ones
         if block.offset is not None:
-            eta = eta + block.offset
-        family, parameters = self.model.family, self.model.parameters(sites, block.trials)
-        if variance is None:
-            rows = family.distribution(eta, **parameters).log_prob(block.y)
+            etas[0] = etas[0] + block.offset
+
+        if covariance is None:
+            rows = self.model.distribution(etas, sites, block.conditions).log_prob(block.y)
         else:
-            rows = family.expected_log_prob(block.y, eta, variance, self.accuracy.order, **parameters)
+            rows = expected_log_probs(self.model, block, sites, (etas, covariance), self.accuracy.orders)
         value = rows.sum(-1) if block.weights is None else rows @ block.weights
         return value if self.weight == 1 else value * self.weight
+
+
+def _lift(by_predictor: Tensor) -> Tensor | None:
+    """For the basis (predictor, column of Z, b)."""
+    if len(by_predictor) == 1:
+        return None
+    used = [basis[:, basis.any(0)] for basis in by_predictor]
+    if all(each.shape[1] >= len(each) for each in used):
+        return None
+    spans = [torch.linalg.qr(each).Q if each.shape[1] < len(each) else eye(len(each), each) for each in used]
+    return torch.block_diag(*spans)

@@ -85,6 +85,10 @@ class LogJoint:
     def with_accuracy(self, accuracy: Accuracy) -> Self:
         return replace(self, likelihood=replace(self.likelihood, accuracy=accuracy))
 
+    def for_a_map(self) -> Self:
+        """With its density at a point in the user's units."""
+        return replace(self, prior=replace(self.prior, is_interior=False)) if self.prior.is_interior else self
+
     def log_prob(self, b: Tensor, theta: Tensor) -> Tensor:
         """At a batch of points, up to a constant. It can be differentiated once."""
         theta = theta[:, None]
@@ -139,11 +143,11 @@ class LogJoint:
                 hyper += grid.selection.T @ found.theta_hessian @ grid.selection
             if prior is None:
                 continue
-            prior.add_transposed(gradient[: self.size], found.gradient)
+            prior.add_transposed(gradient[: self.size], found.gradient[0])
             if len(grid.selection):
-                prior.add_transposed(cross.T, grid.selection.T @ found.cross_hessian.T)
+                prior.add_transposed(cross.T, grid.selection.T @ found.cross_hessian[0].T)
             if isinstance(prior, EntryPrior):
-                diagonal[prior.entries] = found.hessian.clamp(min=0) * prior.unit.square()
+                diagonal[prior.entries] = found.hessian[0, 0].clamp(min=0) * prior.unit.square()
             else:
-                row_weights[len(self.likelihood.basis) + self.prior.on_rows.index(prior)] = found.hessian[0]
+                row_weights[len(self.likelihood.basis) + self.prior.on_rows.index(prior)] = found.hessian[0, 0, 0]
         return Expansion(value, gradient, Hessian(self.hessian_basis, row_weights.diag(), diagonal, cross, hyper))

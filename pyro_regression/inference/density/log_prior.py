@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from torch import Tensor
 
-from pyro_regression.inference.density.expectation import Derivatives, Grid, differentiate
+from pyro_regression.inference.density.expectation import LEAST_VARIANCE, Derivatives, Grid, differentiate
+from pyro_regression.linalg import stacks
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.model import Hyperparameters, Model, Sites
 from pyro_regression.model.terms import EntryPrior, LinearPrior, LocationScale, RowPrior
@@ -21,11 +22,12 @@ class GridOver(Protocol):
 
 
 class L1Terms(NamedTuple):
-    """Σⱼ weightsⱼ · |xⱼ − centresⱼ|, where x is b with shear · b added to its first entry."""
+    """Σⱼ weightsⱼ · |xⱼ − centresⱼ|, where x is b with shear · b added to its entries `sheared`."""
 
     weights: Tensor
     centres: Tensor
-    shear: Tensor  # not zero where the intercept has such a term, since that lies along a combination of b
+    sheared: Tensor  # (intercept, b): rows of the identity for those that have such a term,
+    shear: Tensor  # (intercept, b): since that lies along a combination of b
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class LogPrior:
     on_entries: tuple[EntryPrior, ...]
     on_rows: tuple[RowPrior, ...]
     residual_floor: float = 0.0  # is added to the residuals' norm, to keep the noise above zero in a perfect fit
+    # Whether the density at a point is that of θ, with its Jacobian. Unlike a MAP, its mode is never at a boundary.
+    is_interior: bool = False
 
     @classmethod
     def of(cls, model: Model, residual_floor: float) -> Self:
@@ -43,7 +47,7 @@ class LogPrior:
         on_rows = tuple(prior for prior in priors if isinstance(prior, RowPrior))
         if len(on_entries) + len(on_rows) < len(priors):
             raise NotImplementedError("A prior that is neither on entries nor on a row needs a Hessian of its own.")
-        return cls(model, model.layout.size, on_entries, on_rows, residual_floor)
+        return cls(model, model.layout.size, on_entries, on_rows, residual_floor, model.family.has_boundary)
 
     @cached_property
     def proper(self) -> list[LinearPrior[Any]]:
@@ -89,20 +93,26 @@ class LogPrior:
         """Each summand in turn, on a grid over its own hyperparameters. The prior is None for a summand without b."""
         everything = self.model.layout.hyperparameters
         for prior in self.proper:
-            own = everything.subset([prior.density.learned])
+            own = everything.subset(prior.density.hyperparameters)
             grid = grid_over(*own.names)
             variance = None
             if factor is not None:
                 variance = prior.variances(factor.conditional) + prior.times(grid.residual.T).square().sum(0)
+                variance = variance.clamp(min=LEAST_VARIANCE)[None, None]
             summand = partial(_of_values, prior, own)
-            yield prior, grid, differentiate(summand, prior.values(b), variance, prior.times(grid.loading.T).T, grid)
+            loading = prior.times(grid.loading.T)[:, None]
+            yield prior, grid, differentiate(summand, prior.values(b)[None], variance, loading, grid)
 
         family = self.model.free
         for own in [family, *(everything.subset([name]) for name in everything.names[len(family) :])]:
             if len(own):
                 grid = grid_over(*own.names)
-                summand = partial(self._hyperprior_summand, own, factor is not None)
-                yield None, grid, differentiate(summand, b[:0], b[:0], grid.loading[:0], grid)
+                summand = partial(self._hyperprior_summand, own, factor is not None or self.is_interior)
+                yield (
+                    None,
+                    grid,
+                    differentiate(summand, b[None, :0], b[None, None, :0], grid.loading.T[:, None, :0], grid),
+                )
 
     def precisions(self, theta: Tensor) -> Tensor:
         """One over the prior variance of each entry of b, or zero where it has no prior of its own."""
@@ -121,15 +131,18 @@ class LogPrior:
 
     def l1_terms(self, theta: Tensor) -> L1Terms:
         sites = self.model.layout.hyperparameters.constrain(theta)
-        terms = L1Terms(theta.new_zeros(self.size), self.centres(), theta.new_zeros(self.size))
+        with_l1 = [each for each in self.on_rows if each.density.has_l1_term]
+        sheared, shear = theta.new_zeros(2, len(with_l1), self.size)
+        terms = L1Terms(theta.new_zeros(self.size), self.centres(), sheared, shear)
         for prior in self.on_entries:
             terms.weights[prior.entries] = prior.density.l1_weights(sites) * prior.unit
-        for on_row in self.on_rows:
-            if isinstance(on_row.density, LocationScale) and on_row.density.has_l1_term:
-                (row,) = on_row.row
-                terms.weights[0] = on_row.density.l1_weights(sites) * row[0]
-                terms.centres[0] = (on_row.density.loc - on_row.offset) / row[0]
-                terms.shear[1:] = row[1:] / row[0]
+        for at, on_row in enumerate(with_l1):
+            assert isinstance(on_row.density, LocationScale)
+            (row,), entry = on_row.row, on_row.entry
+            terms.weights[entry] = on_row.density.l1_weights(sites) * row[entry]
+            terms.centres[entry] = (on_row.density.loc - on_row.offset) / row[entry]
+            sheared[at, entry] = 1
+            shear[at] = row / row[entry] - sheared[at]
         return terms
 
     def _hyperprior_summand(
@@ -154,7 +167,8 @@ def _of_values(
     prior: LinearPrior[Any], own: Hyperparameters, values: Tensor, variance: Tensor | None, theta: Tensor
 ) -> Tensor:
     sites = own.constrain(theta[:, None])
+    (values,) = stacks.entries(values)
     if variance is not None:
-        return prior.density.expected_log_prob(values, variance, sites).sum(-1)
+        return prior.density.expected_log_prob(values, variance[0, 0], sites).sum(-1)
     # At a point an L1 term counts in the value but not in the derivatives: the step treats it exactly.
     return prior.log_prob(values.detach() if prior.density.has_l1_term else values, sites)

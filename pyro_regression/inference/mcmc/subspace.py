@@ -116,7 +116,7 @@ def _standard_normal(start: int, count: int, prior: EntryPrior) -> EntryPrior:
 def _restricted(log_joint: LogJoint, centre: Tensor, directions: Tensor, on_entries: list[EntryPrior]) -> LogJoint:
     """The density of a, where b = centre + a · directions."""
     likelihood, prior = log_joint.likelihood, log_joint.prior
-    basis, base = likelihood.basis @ directions.T, likelihood.basis @ centre + likelihood.base
+    basis, base = likelihood.basis @ directions.T, likelihood.whole_basis @ centre + likelihood.base
     on_rows = [replace(each, row=each.row @ directions.T, offset=each.values(centre)[0]) for each in prior.on_rows]
     return replace(
         log_joint,

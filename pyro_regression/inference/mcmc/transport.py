@@ -97,7 +97,7 @@ class Transport:
     def _theta_change(self, theta: Tensor, sites: Sites) -> Tensor:
         """θ less the guide's mean. But b responds linearly to a bounded intercept itself, not to its transform."""
         change = theta - self.theta_map.loc
-        for name in self.log_joint.likelihood.shifts:
+        for name in (term.site for term in self.log_joint.model.layout.shifts):
             at = self.log_joint.hyperparameters.names.index(name)
             transform = self.log_joint.hyperparameters.members[at].transform
             derivative = transform.log_abs_det_jacobian(self.theta_map.loc[at], self.reference[name]).exp()

@@ -34,7 +34,8 @@ def may_have_mode_by_the_prior(first: Optimum) -> bool:
     is_costly = _cost(priors, b) > COST_PER_ROW * count
     for on_row in log_joint.prior.on_rows:
         if on_row in priors and _cost([on_row], b) > FAR_OUT:
-            centre[:1] += (on_row.density.rough.loc - on_row.values(centre)) / on_row.row[0, 0]
+            distance = on_row.density.rough.loc - on_row.values(centre)[0]
+            centre[on_row.entry] += distance / on_row.row[0, on_row.entry]
             is_costly = True
     if not is_costly:
         return False

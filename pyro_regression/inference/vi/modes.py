@@ -71,7 +71,8 @@ def _relatives(first: Optimum) -> Iterator[LogJoint]:
         if sample_share(log_joint) is not None:  # the first run began from a sample, which may lack the far rows
             yield log_joint
     has_rows_to_spare = 2 * log_joint.size < min(log_joint.moments.count, len(log_joint.rows))
-    can_give_way = len(model.free) > 0 or any(isinstance(each.density, AnyDistribution) for each in prior.on_rows)
+    has_parameters = any(each.is_site for each in model.free) or bool(model.family.formulas)
+    can_give_way = has_parameters or any(isinstance(each.density, AnyDistribution) for each in prior.on_rows)
     if has_rows_to_spare and can_give_way and not prior.learned_scales:
         if may_have_mode_by_the_prior(first):
             yield replace(log_joint, prior=prior.widened(1 / TEMPERING))
@@ -114,6 +115,8 @@ def _laplace_log_mass(mode: Optimum) -> float:
     """Up to a constant."""
     hyperparameters, theta = mode.log_joint.hyperparameters, mode.estimate.loc[mode.log_joint.size :]
     log_jacobians = hyperparameters.log_jacobians(theta, hyperparameters.constrain(theta))
+    if mode.log_joint.prior.is_interior:  # its value has them already
+        log_jacobians = []
     log_det = smoothed(mode.log_joint, mode.estimate).hessian.inverse.log_det()
     return mode.last.value + float(total([log_det, *log_jacobians]))
 

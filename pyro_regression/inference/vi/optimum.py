@@ -26,8 +26,9 @@ def first_start(log_joint: LogJoint, budget: Budget) -> Start:
     if (warm := warm_start(log_joint, budget)) is not None:
         return Start(log_joint, *warm)
     estimate = with_b_roughly_right(log_joint, cold_start(log_joint), budget)
-    has_exponential_tails = log_joint.model.family.link != "identity"
-    mode = maximize(log_joint, estimate, NEAR_THE_MODE if has_exponential_tails else Goal(Delta, ROUGH), budget)
+    mode = maximize(
+        log_joint, estimate, NEAR_THE_MODE if log_joint.model.family.can_saturate else Goal(Delta, ROUGH), budget
+    )
     return Start(mode.log_joint, mode.estimate, mode)
 
 
@@ -38,7 +39,7 @@ def find_optimum(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: 
     start = start or first_start(log_joint, budget)
     if floor := floor_against_collapse(start.mode):
         return find_optimum(replace(log_joint, prior=replace(log_joint.prior, residual_floor=floor)), kind, budget)
-    if kind is not Delta or start.mode.log_joint is not start.log_joint:
+    if kind is not Delta or start.mode.log_joint is not start.log_joint.for_a_map():
         return from_mode(start.log_joint, kind, budget, start.estimate, start.contraction)
     # The steps so far were on the same objective, so they count.
     losses = start.mode.losses
@@ -55,7 +56,7 @@ def from_mode(
     if is_coupled(log_joint, kind):
         return _by_profile(log_joint, kind, budget, smoothed(log_joint, near))
     if kind is Delta or _may_have_no_maximum(log_joint):
-        mode = maximize(log_joint, near, Goal(Delta, EXACT), budget)
+        mode = maximize(log_joint.for_a_map() if kind is Delta else log_joint, near, Goal(Delta, EXACT), budget)
         if _may_have_no_maximum(log_joint):
             require_finite_maximum(mode)
         if kind is Delta:
@@ -76,15 +77,15 @@ def _by_profile(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: E
     given_theta = Goal(Delta, EXACT, fix_theta=True)
     if _may_have_no_maximum(log_joint):
         require_finite_maximum(maximize(log_joint, start, given_theta, budget))
-    if log_joint.model.family.link != "identity":  # a point gets out of an exponential tail, and a guide may not
+    if log_joint.model.family.can_saturate:  # a point gets out of an exponential tail, and a guide may not
         start = smoothed(log_joint, maximize(log_joint, start, replace(NEAR_THE_MODE, fix_theta=True), budget).estimate)
     if kind is not Delta:
         return maximize_profile(log_joint, start.as_kind(kind), kind, budget)
     guide = maximize_profile(log_joint, start.as_kind(MultivariateNormal), MultivariateNormal, budget)
     if not guide.converged:
         return guide._replace(last=guide.last._replace(estimate=guide.estimate.as_kind(Delta)))
-    return maximize(guide.log_joint, guide.estimate.as_kind(Delta), given_theta, budget)
+    return maximize(guide.log_joint.for_a_map(), guide.estimate.as_kind(Delta), given_theta, budget)
 
 
 def _may_have_no_maximum(log_joint: LogJoint) -> bool:
-    return log_joint.prior.has_flat_part and log_joint.model.family.link != "identity"
+    return log_joint.prior.has_flat_part and log_joint.model.family.can_saturate

@@ -6,7 +6,6 @@ The smooth part is replaced by its quadratic and the L1 terms are kept as they a
 Saunders 2014). x is b₁ sheared so that each L1 term lies along one entry.
 """
 
-import torch
 from torch import Tensor
 
 from pyro_regression.inference.density.log_prior import L1Terms
@@ -33,11 +32,11 @@ class ProximalSolver:
         return self.hessian.hyper_factor(self._to_b(regression))
 
     def _to_x(self, b: Tensor) -> Tensor:
-        return torch.cat([b[:1] + self.terms.shear @ b, b[1:]])
+        return b + self.terms.sheared.T @ (self.terms.shear @ b)
 
     def _to_b(self, x: Tensor) -> Tensor:
-        return torch.cat([x[:1] - self.terms.shear @ x, x[1:]])
+        return x - self.terms.sheared.T @ (self.terms.shear @ x)
 
     def _by_x(self, rows: Tensor) -> Tensor:
         """Rewrite rows that multiply b, such as a gradient, so that they multiply x."""
-        return rows - rows[..., :1] * self.terms.shear
+        return rows - rows @ self.terms.sheared.T @ self.terms.shear

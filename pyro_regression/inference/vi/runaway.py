@@ -36,17 +36,22 @@ def runs_away(mode: Optimum) -> bool:
     if mode.contraction < QUADRATIC_CONVERGENCE or (step.abs() < SETTLED * b.abs().clamp(min=1)).all():
         return False
     move = likelihood.basis @ step
-    return bool(move @ likelihood.design.gram @ move > max(RUNAWAY_RATIO * last.distance, LEAST_MOVE) ** 2)
+    widths = likelihood.model.feature_widths(mode.log_joint.hyperparameters.constrain(last.estimate.loc[len(b) :]))
+    return bool(
+        move @ likelihood.gram([width**-2 for width in widths]) @ move
+        > max(RUNAWAY_RATIO * last.distance, LEAST_MOVE) ** 2
+    )
 
 
 def require_finite_maximum(mode: Optimum) -> None:
     if not runs_away(mode):
         return
-    features, size = mode.log_joint.model.features, mode.log_joint.size
-    step = (mode.last.full_step.loc - mode.last.estimate.loc)[:size].abs()
-    is_involved = step > INVOLVED * step.max()
-    running = listing(compress(features, is_involved[size - len(features) :].tolist()))
+    layout = mode.log_joint.model.layout
+    step = (mode.last.full_step.loc - mode.last.estimate.loc)[: layout.size].abs()
+    involved = dict(zip(layout.terms, (step > INVOLVED * step.max()).split(layout.sizes), strict=True))
+    running = listing(title for term in layout.coefficients for title in compress(term.titles, involved[term].tolist()))
+    constants = [name for term, own in involved.items() if own.any() for name in term.entry_names]
     raise ValueError(
-        f"The data are separated: the fit improves without end along {running or 'the intercept'}, as when a "
-        f"column splits the classes or a level has no events. A flat prior gives no finite answer; {USE_A_PRIOR}."
+        f"The data are separated: the fit improves without end along {running or ', '.join(constants)}, as when "
+        f"a column splits the classes or a level has no events. A flat prior gives no finite answer; {USE_A_PRIOR}."
     )

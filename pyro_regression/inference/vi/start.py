@@ -23,10 +23,11 @@ def cold_start(log_joint: LogJoint) -> Estimate:
     theta = first_theta(log_joint)
     b = theta.new_zeros(log_joint.size)
     information = log_joint.model.information(log_joint.hyperparameters.constrain(theta))
+    gram = log_joint.likelihood.gram([information, *(1.0 for _ in log_joint.model.layout.predictors[1:])])
     values = max(log_joint.moments.count, log_joint.size, FEWEST_VALUES)
     hessian = Hessian(
         basis=log_joint.hessian_basis,
-        core=pad(log_joint.likelihood.design.gram * information, (0, len(log_joint.prior.on_rows)) * 2),
+        core=pad(gram, (0, len(log_joint.prior.on_rows)) * 2),
         diagonal=log_joint.prior.precisions(theta),
         cross=b.new_zeros(len(b), len(theta)),
         hyper=eye(len(theta), b) * LOG_SD_INFORMATION * values,

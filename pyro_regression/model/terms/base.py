@@ -1,6 +1,6 @@
 """What the model and the runner ask of a term."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,17 +9,23 @@ from torch import Tensor
 
 from pyro_regression.model.hyperparameters import Hyperparameter, Sites
 from pyro_regression.model.terms.linear_priors import LinearPrior
+from pyro_regression.model.terms.predictors import LinearPredictor
 from pyro_regression.tensors import total
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """A Pyro site: a scalar, or under a plate a vector or a matrix."""
+    """A Pyro site: a scalar or a vector of `columns`, or under a plate one of those for each label."""
 
     name: str
     plate: str | None = None
     labels: tuple[Any, ...] = field(default=(), compare=False)  # along the plate
-    columns: tuple[str, ...] = ()  # of a matrix
+    columns: tuple[str, ...] = ()
+    titles: tuple[str, ...] = field(default=(), compare=False)  # of its entries in a summary, if not its labels or name
+
+    @property
+    def entry_titles(self) -> tuple[str, ...]:
+        return self.titles or self.labels or (self.name,)
 
 
 class Combinations(NamedTuple):
@@ -34,7 +40,8 @@ class Place(NamedTuple):
 
     start: int  # of its entries in b
     size: int  # of all of b
-    row_at: Callable[[Tensor], Tensor]  # the row (1, b) that gives the linear predictor at these values of X's columns
+    row_at: Callable[[Tensor], Tensor]  # the rows (predictor, b) that give η at these values of the term's own columns
+    levels: Tensor  # (predictor): η where b is zero
 
 
 # Draws one site from its prior. `pyro.sample` is one way.
@@ -42,11 +49,12 @@ Sampler: TypeAlias = Callable[[Parameter, dist.Distribution], Tensor]
 
 
 class Term:
-    """One summand of the linear predictor, with its Pyro sites, its own hyperparameters, and its part of b.
+    """One summand of a linear predictor, with its Pyro sites, its own hyperparameters, and its part of b.
 
     A term may read its own hyperparameters, and the sites of the terms that come after it in the model.
     """
 
+    predictor: LinearPredictor
     unit: Tensor  # per entry of its part of b: the value that the entry 1 stands for
     hyperparameters: tuple[Hyperparameter, ...] = ()
     level: Tensor | float = 0.0  # its effect where b is zero
@@ -55,8 +63,13 @@ class Term:
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        """The sites that its effect reads."""
+        """The values that its effect reads."""
         raise NotImplementedError
+
+    @property
+    def latents(self) -> tuple[Parameter, ...]:
+        """The sites of Pyro's that its part of b gives."""
+        return self.parameters
 
     @property
     def reported(self) -> tuple[Parameter, ...]:
@@ -75,12 +88,8 @@ class Term:
         """Those of `reported` that are functions of its sites."""
         return {}
 
-    @staticmethod
-    def effect(sites: Sites, X: Any) -> Tensor:
-        """What it adds to the linear predictor (…, row). X is a tensor or `SparseRows`.
-
-        It is static here because a path has sites without a model. A term that needs its fields may make it a method.
-        """
+    def effect(self, sites: Sites, X: Any) -> Tensor:
+        """What it adds to its linear predictor (…, row). X is a tensor or `SparseRows`."""
         raise NotImplementedError
 
     # The term in b
@@ -98,9 +107,12 @@ class Term:
         """The inverse of `values`."""
         return []
 
-    def columns(self, rows: Tensor, centre: Tensor) -> Tensor:
-        """What multiplies its part of b, for rows of [1, X − centre] or linear combinations of such."""
-        return rows[:, :0]
+    def columns(self, ones: Tensor, X: Tensor, centre: Tensor) -> dict[int | None, Tensor]:
+        """What multiplies its part of b, by the position of each linear predictor that this reaches.
+
+        [ones, X] holds rows of [1, its predictor's columns − centre], or linear combinations of such.
+        """
+        return {}
 
     def priors(self, place: Place) -> list[LinearPrior[Any]]:
         """The same priors as in `sample`, on b."""
@@ -109,7 +121,9 @@ class Term:
     @property
     def entry_names(self) -> list[str]:
         """For messages."""
-        names = [name for each in self.parameters for name in list(map(repr, each.labels)) or [f"the {each.name}"]]
+        names = [
+            repr(title) if each.plate else f"the {title}" for each in self.parameters for title in each.entry_titles
+        ]
         return names[: len(self.unit)]
 
     def combinations(self, place: Place) -> list[Combinations]:
@@ -117,7 +131,19 @@ class Term:
         return []
 
 
-def linear_predictor(terms: Iterable[Term | type[Term]], sites: Sites, X: Any, offset: Tensor | None = None) -> Tensor:
-    """η (…, row)."""
-    effects = [term.effect(sites, X) for term in terms]
-    return total(effects[::-1] if offset is None else [*effects[::-1], offset])
+def linear_predictors(terms: Sequence[Term], sites: Sites, X: Any, offset: Tensor | None = None) -> list[Tensor]:
+    """Each η (…, row). `offset` is the main one's."""
+    effects: dict[LinearPredictor, list[Tensor]] = {term.predictor: [] for term in terms}
+    for term in reversed(terms):
+        effects[term.predictor].append(term.effect(sites, X))
+
+    of_baseline = [-effect for predictor, own in effects.items() if predictor.position is None for effect in own]
+    etas = []
+    for predictor, own in effects.items():
+        if predictor.offset is not None:
+            own.append(X[:, predictor.offset])
+        if predictor.position == 0 and offset is not None:
+            own.append(offset)
+        if predictor.position is not None:
+            etas.append(total(own + of_baseline))
+    return etas

@@ -13,7 +13,9 @@ from pyro_regression.model.hyperparameters import Hyperparameter, Sites
 from pyro_regression.model.terms.base import Combinations, Parameter, Place, Sampler, Term
 from pyro_regression.model.terms.densities import LocationScale
 from pyro_regression.model.terms.linear_priors import EntryPrior, LinearPrior, as_index
+from pyro_regression.model.terms.predictors import LinearPredictor
 from pyro_regression.model.terms.recoding import Recoded, Recoding
+from pyro_regression.tensors import total
 
 SMOOTH_SD = "sd"  # what a smooth's learned scale is called
 
@@ -26,10 +28,23 @@ class ColumnGroup:
     density: LocationScale
 
 
+@dataclass(frozen=True, eq=False)
+class Following:
+    """A class whose prior is centred on the mean of the baseline and the later classes: see `model/exchangeable`."""
+
+    later: tuple[LinearPredictor, ...]
+    columns: Tensor  # a mask of those that do
+
+    def mean(self, sites: Sites) -> Tensor | float:
+        coefs = [sites[each.site("coef")] for each in self.later]
+        return total(coefs) * self.columns / (len(coefs) + 1) if coefs else 0.0
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Coefficients(Term):
     """The site `coef`, under the plate `feature`. An entry 1 of b gives its column an effect of about one sd of y."""
 
+    predictor: LinearPredictor
     features: tuple[str, ...]
     groups: tuple[ColumnGroup, ...]
     hyperparameters: tuple[Hyperparameter, ...]  # the learned scales
@@ -37,10 +52,20 @@ class Coefficients(Term):
     level: Tensor
     centre: Tensor  # what each column is centred at in b: its mean beside an `Intercept`, and otherwise zero
     unit: Tensor
+    following: Following | None = None
+
+    @property
+    def site(self) -> str:
+        return self.predictor.site("coef")
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        return self.features if self.predictor.name is None else tuple(map(self.predictor.title, self.features))
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return (Parameter("coef", "feature", self.features),) if self.features else ()
+        plate = self.predictor.shared("feature")
+        return (Parameter(self.site, plate, self.features, titles=self.titles),) if self.features else ()
 
     @property
     def is_flat(self) -> Tensor:
@@ -59,8 +84,8 @@ class Coefficients(Term):
 
     def sample(self, sites: Sites, sampler: Sampler) -> Sites:
         if not self.features:  # a plate cannot be empty
-            return {"coef": self.unit}
-        return {"coef": sampler(self.parameters[0], self.distribution(sites))}
+            return {self.site: self.unit}
+        return {self.site: sampler(self.parameters[0], self.distribution(sites))}
 
     @property
     def log_det(self) -> Tensor | float:
@@ -68,7 +93,10 @@ class Coefficients(Term):
 
     def distribution(self, sites: Sites) -> dist.Distribution:
         independent = self._independent(sites)
-        return independent if self.recoding is None else Recoded(independent, self.recoding)
+        own = independent if self.recoding is None else Recoded(independent, self.recoding)
+        if self.following is None or not self.following.later:
+            return own
+        return dist.TransformedDistribution(own, dist.transforms.AffineTransform(self.following.mean(sites), 1.0))
 
     def _independent(self, sites: Sites) -> dist.Distribution:
         """Each column's density, side by side."""
@@ -83,25 +111,28 @@ class Coefficients(Term):
             mixed = dist.MaskedMixture(mask, mixed, kind.distribution(loc, scale))
         return mixed
 
-    @staticmethod
-    def effect(sites: Sites, X: Any) -> Tensor:
-        coef = sites["coef"]
-        if X.shape[1] > coef.shape[-1]:  # the rest are the grouping factors'
-            X = X[:, : coef.shape[-1]]
-        by_row = X @ torch.atleast_2d(coef).flatten(0, -2).T  # in memory, a row's values lie side by side
-        return by_row.T.reshape(*coef.shape[:-1], len(X))
+    def effect(self, sites: Sites, X: Any) -> Tensor:
+        return times(self.predictor.take(X), sites[self.site])
 
     def values(self, b: Tensor, sites: Sites) -> Sites:
         values = b * self.unit
-        return {"coef": values if self.recoding is None else self.recoding.coef(values)}
+        coef = values if self.recoding is None else self.recoding.coef(values)
+        return {self.site: coef if self.following is None else coef + self.following.mean(sites)}
 
     def entries(self, sites: Sites) -> list[Tensor]:
-        values = sites["coef"] if self.recoding is None else self.recoding.values(sites["coef"])
-        return [values / self.unit]
+        coef = sites[self.site] if self.following is None else sites[self.site] - self.following.mean(sites)
+        return [(coef if self.recoding is None else self.recoding.values(coef)) / self.unit]
 
-    def columns(self, rows: Tensor, centre: Tensor) -> Tensor:
-        X = rows[:, 1:] + rows[:, :1] * (centre - self.centre)
-        return (X if self.recoding is None else self.recoding.design(X)) * self.unit
+    def columns(self, ones: Tensor, X: Tensor, centre: Tensor) -> dict[int | None, Tensor]:
+        def of_entries(X: Tensor) -> Tensor:
+            return (X if self.recoding is None else self.recoding.design(X)) * self.unit
+
+        X = X + ones * (centre - self.centre)
+        columns = {self.predictor.position: of_entries(X)}
+        if self.following is not None and self.predictor.position:  # each earlier class moves with the mean
+            shared = of_entries(X * self.following.columns) / (len(self.following.later) + 2)
+            columns |= dict.fromkeys(range(self.predictor.position), shared)
+        return columns
 
     def priors(self, place: Place) -> list[LinearPrior[Any]]:
         return [
@@ -112,7 +143,8 @@ class Coefficients(Term):
     def combinations(self, place: Place) -> list[Combinations]:
         if self.recoding is None:
             return []
-        names = [repr(self.features[column]) for column in self.recoding.columns.tolist()]
+        titles = self.titles
+        names = [repr(titles[column]) for column in self.recoding.columns.tolist()]
         others = (place.start, place.size - place.start - len(self.unit))
         return [Combinations(names, pad(self.recoding.inverse_rows * self.unit, others))]
 
@@ -127,3 +159,9 @@ class Coefficients(Term):
         for group in groups:
             mask[group.columns] = True
         return mask
+
+
+def times(X: Any, coef: Tensor) -> Tensor:
+    """(…, row), for coefficients (…, column)."""
+    by_row = X @ torch.atleast_2d(coef).flatten(0, -2).T  # in memory, a row's values lie side by side
+    return by_row.T.reshape(*coef.shape[:-1], len(X))

@@ -1,7 +1,7 @@
 """The density of a term's values, with every default filled in. The model and the runner both call these."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cached_property
 
 import pyro.distributions as dist
 from torch import Tensor
@@ -15,14 +15,54 @@ ROUGH_DRAWS = 2000
 NORMAL_QUARTILES = 1.349  # sds apart
 
 
+class Density:
+    """Of values that are independent given θ."""
+
+    learned: str | None = None  # the site of a scale that multiplies them
+
+    @property
+    def hyperparameters(self) -> tuple[str, ...]:
+        """Those that it reads."""
+        return () if self.learned is None else (self.learned,)
+
+    @property
+    def is_flat(self) -> bool:
+        return False
+
+    @property
+    def has_l1_term(self) -> bool:
+        return False
+
+    def distribution(self, sites: Sites, shift: Tensor | None = None) -> dist.Distribution:
+        """Of each value plus `shift`."""
+        raise NotImplementedError
+
+    def log_prob(self, values: Tensor, sites: Sites) -> Tensor:
+        """Of each value."""
+        return (self.distribution(sites) if self.hyperparameters else self._fixed_distribution).log_prob(values)
+
+    def expected_log_prob(self, mean: Tensor, variance: Tensor, sites: Sites) -> Tensor:
+        """Each value's mean log density under Normal(mean, variance)."""
+        raise NotImplementedError
+
+    @property
+    def rough(self) -> "LocationScale":
+        """One of about the same centre and width, for finding starts."""
+        raise NotImplementedError
+
+    @cached_property
+    def _fixed_distribution(self) -> dist.Distribution:
+        return self.distribution({})
+
+
 @dataclass(frozen=True, eq=False)
-class LocationScale:
+class LocationScale(Density):
     """Independent values of one kind. A learned scale multiplies `scale`."""
 
     kind: type[Prior]
     loc: Tensor
     scale: Tensor
-    learned: str | None = None  # the site of that scale
+    learned: str | None = None
 
     @property
     def is_flat(self) -> bool:
@@ -39,7 +79,6 @@ class LocationScale:
         return self.kind.distribution(self.loc if shift is None else self.loc + shift, self.scales(sites))
 
     def expected_log_prob(self, mean: Tensor, variance: Tensor, sites: Sites) -> Tensor:
-        """Each value's mean log density under Normal(mean, variance)."""
         return self.kind.expected_log_prob(self.loc, self.scales(sites), mean, variance)
 
     def precisions(self, sites: Sites) -> Tensor:
@@ -55,14 +94,10 @@ class LocationScale:
 
 
 @dataclass(frozen=True, eq=False)
-class AnyDistribution:
+class AnyDistribution(Density):
     """A user's smooth distribution of one number."""
 
     prior: dist.Distribution
-
-    learned = None
-    is_flat = False
-    has_l1_term = False
 
     def distribution(self, sites: Sites, shift: Tensor | None = None) -> dist.Distribution:
         return self.prior  # it applies to the value as reported, so any shift is zero
@@ -72,11 +107,8 @@ class AnyDistribution:
 
     @property
     def rough(self) -> LocationScale:
-        """A Normal with about the same quartiles, for finding starts."""
+        """A Normal with about the same quartiles."""
         with Seeded(0):
             draws = self.prior.sample((ROUGH_DRAWS,))
         lower, median, upper = draws.quantile(draws.new_tensor([0.25, 0.5, 0.75]))
         return LocationScale(Normal, median, (upper - lower) / NORMAL_QUARTILES)
-
-
-Density: TypeAlias = LocationScale | AnyDistribution

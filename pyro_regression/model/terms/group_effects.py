@@ -18,6 +18,7 @@ from torch import Tensor
 from pyro_regression.data.structure import Grouping
 from pyro_regression.model.hyperparameters import Hyperparameter, Sites
 from pyro_regression.model.terms.base import Parameter, Sampler, Term
+from pyro_regression.model.terms.predictors import LinearPredictor
 from pyro_regression.tensors import total
 
 
@@ -30,9 +31,9 @@ def pairs(grouping: Grouping) -> Iterator[tuple[int, int]]:
     return (pair for run in runs(grouping) for pair in combinations(run, 2))
 
 
-def label(grouping: Grouping, *columns: int) -> str:
+def label(predictor: LinearPredictor, grouping: Grouping, *columns: int) -> str:
     """Of an sd or a correlation, as in "intercept,Days|Subject"."""
-    return f"{','.join(grouping.columns[at] for at in columns)}|{grouping.name}"
+    return f"{','.join(predictor.title(grouping.columns[at]) for at in columns)}|{grouping.name}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,6 +43,7 @@ class GroupEffects(Term):
     Λ is that of the *centred* effects, which multiply z − centre. They differ from u only in the intercept's.
     """
 
+    predictor: LinearPredictor
     grouping: Grouping
     centre: Tensor  # (column)
     sds: tuple[Hyperparameter | Tensor, ...]  # for each column, learned or fixed
@@ -60,32 +62,42 @@ class GroupEffects(Term):
         return len(self.grouping.levels), len(self.grouping.columns)
 
     @property
+    def name(self) -> str:
+        """The grouping factor's, after that of any parameter or class."""
+        return self.grouping.name if self.predictor.name is None else f"{self.predictor.name}|{self.grouping.name}"
+
+    def label(self, *columns: int) -> str:
+        return label(self.predictor, self.grouping, *columns)
+
+    @property
     def effects(self) -> Parameter:
-        name = self.grouping.name
-        return Parameter(f"effect[{name}]", f"level[{name}]", self.grouping.levels, self.grouping.columns)
+        columns = tuple(map(self.predictor.title, self.grouping.columns))
+        return Parameter(f"effect[{self.name}]", f"level[{self.grouping.name}]", self.grouping.levels, columns)
 
     @property
     def standard(self) -> Parameter:
-        return Parameter(
-            f"standard[{self.grouping.name}]", self.effects.plate, self.effects.labels, self.effects.columns
-        )
+        return Parameter(f"standard[{self.name}]", self.effects.plate, self.effects.labels, self.effects.columns)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         return (self.effects,)
 
     @property
+    def latents(self) -> tuple[Parameter, ...]:
+        return ()
+
+    @property
     def reported(self) -> tuple[Parameter, ...]:
         """The sds that are learned, and the correlations, of u."""
         learned = [at for at, sd in enumerate(self.sds) if isinstance(sd, Hyperparameter)]
-        sds = [f"sd[{label(self.grouping, at)}]" for at in learned]
-        return tuple(map(Parameter, [*sds, *(f"corr[{label(self.grouping, *pair)}]" for pair in pairs(self.grouping))]))
+        sds = [f"sd[{self.label(at)}]" for at in learned]
+        return tuple(map(Parameter, [*sds, *(f"corr[{self.label(*pair)}]" for pair in pairs(self.grouping))]))
 
     def sample(self, sites: Sites, sampler: Sampler) -> Sites:
         standard = sampler(self.standard, dist.Normal(torch.zeros_like(self.centre), 1.0).to_event(1))
         return {self.effects.name: self.from_standard(standard, sites)}
 
-    def effect(self, sites: Sites, X: Any) -> Tensor:  # type: ignore[override]
+    def effect(self, sites: Sites, X: Any) -> Tensor:
         by_level = sites[self.effects.name].movedim((-2, -1), (0, 1))  # so that a level's draws are fetched together
         by_row = by_level.reshape(*by_level.shape[:2], -1).index_select(0, self.grouping.codes(X))
         products = [draws * z[:, None] for draws, z in zip(by_row.unbind(1), self.grouping.design(X).T, strict=True)]
@@ -97,10 +109,10 @@ class GroupEffects(Term):
         factor = self.uncentred(self.factor(sites).mT).mT
         sds = factor.norm(dim=-1)
         directions = factor / sds[..., None]
-        values = {f"sd[{label(self.grouping, at)}]": sd for at, sd in enumerate(sds.unbind(-1))}
+        values = {f"sd[{self.label(at)}]": sd for at, sd in enumerate(sds.unbind(-1))}
         for first, second in pairs(self.grouping):
             correlation = torch.linalg.vecdot(directions[..., first, :], directions[..., second, :])
-            values[f"corr[{label(self.grouping, first, second)}]"] = correlation
+            values[f"corr[{self.label(first, second)}]"] = correlation
         return {name: values[name] for name in own}
 
     def factor(self, sites: Sites) -> Tensor:

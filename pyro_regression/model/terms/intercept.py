@@ -1,4 +1,4 @@
-"""The constant in the linear predictor."""
+"""The constant in a linear predictor."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,24 +10,29 @@ from pyro_regression.model.hyperparameters import Hyperparameter, Sites
 from pyro_regression.model.terms.base import Combinations, Parameter, Place, Sampler, Term
 from pyro_regression.model.terms.densities import Density
 from pyro_regression.model.terms.linear_priors import LinearPrior, RowPrior
-
-INTERCEPT = Parameter("intercept")
-
-
-class _Constant(Term):
-    @property
-    def parameters(self) -> tuple[Parameter, ...]:
-        return (INTERCEPT,)
-
-    @staticmethod
-    def effect(sites: Sites, X: Any) -> Tensor:
-        return sites["intercept"]
+from pyro_regression.model.terms.predictors import LinearPredictor
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Intercept(_Constant):
+class Constant(Term):
+    predictor: LinearPredictor
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return (Parameter(self.predictor.site("intercept"), titles=(self.predictor.title("intercept"),)),)
+
+    @property
+    def site(self) -> str:
+        return self.parameters[0].name
+
+    def effect(self, sites: Sites, X: Any) -> Tensor:
+        return sites[self.site]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Intercept(Constant):
     """The site is the linear predictor at X = 0. Its entry of b is that at X = `centre`, which is nearly independent
-    of the coefficients. Its density applies at X = `anchor`.
+    of the coefficients. Its density applies at X = `anchor`, less the mean there of any classes that it `follows`.
     """
 
     density: Density
@@ -35,34 +40,52 @@ class Intercept(_Constant):
     centre: Tensor
     level: Tensor
     unit: Tensor
+    follows: tuple[LinearPredictor, ...] = ()  # and the baseline with them, as `model/exchangeable` explains
 
     @property
     def has_flat_prior(self) -> bool:
         return self.density.is_flat
 
     def sample(self, sites: Sites, sampler: Sampler) -> Sites:
-        coef = sites["coef"]
-        shift = -(coef * self.anchor).sum(-1, keepdim=coef.ndim > 1)
-        return {"intercept": sampler(INTERCEPT, self.density.distribution(sites, shift))}
+        shift = -self._at_anchor(sites, self.predictor)
+        for other in self.follows:
+            shift = shift + (sites[other.site("intercept")] + self._at_anchor(sites, other)) / (len(self.follows) + 1)
+        return {self.site: sampler(self.parameters[0], self.density.distribution(sites, shift))}
 
     def values(self, b: Tensor, sites: Sites) -> Sites:
-        return {"intercept": self.level + b[..., 0] * self.unit[0] - sites["coef"] @ self.centre}
+        return {self.site: self.level + b[..., 0] * self.unit[0] - self._at_centre(sites)}
 
     def entries(self, sites: Sites) -> list[Tensor]:
-        return [(sites["intercept"] + sites["coef"] @ self.centre - self.level)[..., None] / self.unit]
+        return [(sites[self.site] + self._at_centre(sites) - self.level)[..., None] / self.unit]
 
-    def columns(self, rows: Tensor, centre: Tensor) -> Tensor:
-        return rows[:, :1] * self.unit
+    def columns(self, ones: Tensor, X: Tensor, centre: Tensor) -> dict[int | None, Tensor]:
+        return {self.predictor.position: ones * self.unit}
 
     def priors(self, place: Place) -> list[LinearPrior[Any]]:
-        return [RowPrior(self.density, place.row_at(self.anchor), self.level)]
+        contrast = self._contrast(place, self.follows)
+        return [RowPrior(self.density, contrast @ place.row_at(self.anchor), contrast[0] @ place.levels, place.start)]
 
     def combinations(self, place: Place) -> list[Combinations]:
-        return [Combinations(self.entry_names, place.row_at(torch.zeros_like(self.centre)))]
+        return [Combinations(self.entry_names, self._contrast(place) @ place.row_at(torch.zeros_like(self.centre)))]
+
+    def _at_anchor(self, sites: Sites, predictor: LinearPredictor) -> Tensor:
+        coef = sites[predictor.site("coef")]
+        return (coef * self.anchor).sum(-1, keepdim=coef.ndim > 1)
+
+    def _at_centre(self, sites: Sites) -> Tensor:
+        return sites[self.predictor.site("coef")] @ self.centre
+
+    def _contrast(self, place: Place, others: tuple[LinearPredictor, ...] = ()) -> Tensor:
+        """(1, predictor): its own, less the mean of `others` and the baseline."""
+        contrast = torch.zeros_like(place.levels)
+        contrast[self.predictor.position] = 1
+        for other in others:
+            contrast[other.position] = -1 / (len(others) + 1)
+        return contrast[None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class BoundedIntercept(_Constant):
+class BoundedIntercept(Constant):
     """An intercept whose prior has a bound, which no Normal on b could respect. So it is a hyperparameter."""
 
     hyperparameters: tuple[Hyperparameter]

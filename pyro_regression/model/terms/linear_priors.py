@@ -1,10 +1,8 @@
 """A term's prior as the runner takes it: a density on values that are linear in b."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Generic, TypeVar
 
-import pyro.distributions as dist
 from torch import Tensor
 
 from pyro_regression.linalg.factors import Factor
@@ -36,12 +34,7 @@ class LinearPrior(Generic[SomeDensity]):
         raise NotImplementedError
 
     def log_prob(self, values: Tensor, sites: Sites) -> Tensor:
-        distribution = self._fixed_distribution if self.density.learned is None else self.density.distribution(sites)
-        return distribution.log_prob(values).sum(-1)
-
-    @cached_property
-    def _fixed_distribution(self) -> dist.Distribution:
-        return self.density.distribution({})
+        return self.density.log_prob(values, sites).sum(-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +72,7 @@ class RowPrior(LinearPrior[Density]):
 
     row: Tensor  # (1, b)
     offset: Tensor
+    entry: int  # of the intercept in b
 
     def times(self, b: Tensor) -> Tensor:
         return b @ self.row.T

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.model import Model
-from pyro_regression.model.terms import GroupEffects
 from pyro_regression.results.result import Result
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predict
             groups["constant_data"] = vectors
     if log_likelihood or predictive:
         predictor = fit.posterior("a log likelihood or predictive draws")
-        shape = (*fit.joint_sites["coef"].shape[:2], len(rows))
+        shape = (*fit.joint_sites[fit.model.coefficients.site].shape[:2], len(rows))
         if len(rows) * len(predictor) > MOST_NUMBERS:
             raise ValueError(
                 f"{len(predictor):,} draws of {len(rows):,} rows exceed the limit of {MOST_NUMBERS:,} numbers for LOO "
@@ -61,18 +60,19 @@ def _posterior(fit: Result) -> tuple[Variables, dict[Any, Any]]:
     variables: Variables = {}
     labels: dict[Any, Any] = {}
     for parameter in layout.reported:
-        dimensions = DRAWS if parameter.plate is None else (*DRAWS, parameter.plate)
-        variables[parameter.name] = dimensions, sites[parameter.name].copy()
-        labels[parameter.plate] = list(parameter.labels)
+        dimension = f"{parameter.name}_term" if parameter.columns else parameter.plate
+        variables[parameter.name] = DRAWS if dimension is None else (*DRAWS, dimension), sites[parameter.name].copy()
+        labels[dimension] = list(parameter.columns or parameter.labels)
     for variable, members in _stacked(fit.model).items():
-        term = f"{variable}_term"
-        variables[variable] = (*DRAWS, term), np.stack([variables.pop(name)[1] for name in members], axis=-1)
+        term = "category" if variable in ("intercept", "coef") else f"{variable}_term"
+        dimensions, draws = zip(*map(variables.pop, members), strict=True)
+        variables[variable] = (*dimensions[0], term), np.stack(draws, axis=-1)
         labels[term] = list(members.values())
     for group in layout.groups:
-        level, column = _name(group, "level"), _name(group, "column")
-        variables[_name(group, "effect")] = (*DRAWS, level, column), sites[group.effects.name].copy()
+        level, column = _name(group.grouping.name, "level"), _name(group.name, "column")
+        variables[_name(group.name, "effect")] = (*DRAWS, level, column), sites[group.effects.name].copy()
         labels[level] = _coordinates(group.grouping.levels)
-        labels[column] = list(group.grouping.columns)
+        labels[column] = list(group.effects.columns)
     return variables, labels
 
 
@@ -84,8 +84,8 @@ def sites_from(posterior: dict[str, np.ndarray], model: Model) -> dict[str, np.n
         stacked = sites.pop(variable)
         sites |= {name: stacked[..., at].copy() for at, name in enumerate(members)}
     for group in model.layout.groups:
-        sites[group.effects.name] = sites.pop(_name(group, "effect"))
-    return {"coef": np.empty((*chains, 0))} | sites  # without columns it is no site
+        sites[group.effects.name] = sites.pop(_name(group.name, "effect"))
+    return {term.site: np.empty((*chains, 0)) for term in model.layout.coefficients} | sites  # without columns, no site
 
 
 def _stacked(model: Model) -> dict[str, dict[str, str]]:
@@ -98,9 +98,9 @@ def _stacked(model: Model) -> dict[str, dict[str, str]]:
     return stacks
 
 
-def _name(group: GroupEffects, part: str) -> str:
+def _name(owner: str, part: str) -> str:
     """In a tree of groups, a slash would start a path."""
-    return f"{group.grouping.name.replace('/', '%2F')}_{part}"
+    return f"{owner.replace('/', '%2F')}_{part}"
 
 
 def _coordinates(levels: tuple[Any, ...]) -> np.ndarray:

@@ -11,15 +11,22 @@ Record = dict[str, Any]
 def _from_format_1(record: Record) -> Record:
     """Format 1 held one intercept, one coefficient prior and at most one learned scale, where format 2 holds terms."""
     old = record["model"]
-    model = {key: old[key] for key in ("family", "link", "fixed", "named", "row_count", "has_offset", "dtype")}
+    model = {key: old[key] for key in ("fixed", "named", "row_count", "has_offset", "dtype")}
+    model["family"] = {"name": old["family"], "link": old["link"], "base": None, "classes": None}
+    model["columns"] = old["features"]
+    model["predictors"] = [
+        {"name": None, "position": 0, "columns": len(old["features"]), "offset": None, "is_class": False}
+    ]
+    model["typical_information"] = 1.0  # only several linear predictors read it
     starts = old["coordinates"]["start"]
     hyperparameters = {
-        name: {"name": name, "label": None, "prior": prior, "start": np.asarray(start)}
+        name: {"name": name, "label": None, "prior": prior, "start": np.asarray(start), "is_site": True}
         for (name, prior), start in zip(old["hyperpriors"].items(), starts, strict=True)
     }
     scale, bounded = hyperparameters.pop("prior_scale", None), hyperparameters.pop("intercept", None)
     model["free"] = list(hyperparameters.values())
-    model["terms"] = [*_intercept_from_format_1(old, bounded), _coefficients_from_format_1(old, scale)]
+    terms = [*_intercept_from_format_1(old, bounded), _coefficients_from_format_1(old, scale)]
+    model["terms"] = [term | {"predictor": 0} for term in terms]
     model["description"] = old["description"]
     model["baselines"] = {}
     model["formula"] = None
@@ -32,7 +39,8 @@ def _from_format_1(record: Record) -> Record:
     if guide is not None:
         keys = {"log_outer": "log_scale", "inner": "triangle", "tail": "hyper_columns", "basis": "span"}
         guide = guide | {"state": {keys.get(key, key): value for key, value in guide["state"].items()}}
-    return record | {"model": model, "guide": guide}
+    sample = record["sample"] | {"weight": None, "censored": None}
+    return record | {"model": model, "guide": guide, "sample": sample, "draws": {}}
 
 
 def _intercept_from_format_1(model: Record, bounded: Record | None) -> list[Record]:
@@ -45,7 +53,7 @@ def _intercept_from_format_1(model: Record, bounded: Record | None) -> list[Reco
         density = {"kind": kind, "loc": density["loc"], "scale": density["scale"], "learned": None}
     coordinates = model["coordinates"]
     place = {"centre": coordinates["centre"], "level": coordinates["level"], "unit": coordinates["unit"][:1]}
-    return [{"term": "intercept", "density": density, "anchor": model["anchor"], **place}]
+    return [{"term": "intercept", "density": density, "anchor": model["anchor"], "follows": [], **place}]
 
 
 def _coefficients_from_format_1(model: Record, scale: Record | None) -> Record:
@@ -62,6 +70,7 @@ def _coefficients_from_format_1(model: Record, scale: Record | None) -> Record:
         "groups": groups,
         "scales": [] if scale is None else [scale],
         "recoding": None,
+        "following": None,
         "level": np.zeros(()),
         "centre": model["coordinates"]["centre"],
         "unit": unit[len(unit) - len(model["features"]) :],

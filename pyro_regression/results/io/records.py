@@ -36,11 +36,23 @@ def diagnostics_from(record: Record) -> Diagnostics:
 
 
 def sample_record(sample: Sample) -> Record:
-    return {"size": sample.size, "dropped": sample.dropped, "labels": sample.labels}
+    return {
+        "size": sample.size,
+        "dropped": sample.dropped,
+        "labels": sample.labels,
+        "weight": sample.weight,
+        "censored": sample.censored,
+    }
 
 
 def sample_from(record: Record) -> Sample:
-    return Sample(record["size"], record["dropped"], record["labels"] and tuple(record["labels"]))
+    return Sample(
+        record["size"],
+        record["dropped"],
+        record["labels"] and tuple(record["labels"]),
+        record["weight"],
+        record["censored"],
+    )
 
 
 def rows_record(rows: Rows) -> Record:
@@ -56,11 +68,11 @@ def rows_record(rows: Rows) -> Record:
 
 def rows_from(record: Record, model: Model, sample: Sample) -> Rows:
     table = Table(record["X"], model.columns, model.named, terms=record["terms"], origins=record["origins"])
-    table = replace(table, groupings=tuple(term.grouping for term in model.layout.groups))
+    table = replace(table, groupings=tuple(model.groupings))
     if record["frame"] is not None:
         table = replace(table, frame=pd.DataFrame({name: _column_from(each) for name, each in record["frame"].items()}))
     vectors = {name: torch.from_numpy(values) for name, values in record["vectors"].items()}
-    return Rows(table, vectors, sample.labels, dropped=sample.dropped)
+    return Rows(table, vectors, model.family.labels or sample.labels, dropped=sample.dropped)
 
 
 def _column_record(column: pd.Series) -> Record:

@@ -26,9 +26,8 @@ def save(fit: Result, path: str | PathLike[str], include_data: bool) -> None:
         "sample": records.sample_record(fit.sample),
         "seed": fit.seed,
         "rows": records.rows_record(fit.training_rows()) if include_data else None,
+        "draws": _unexported_draws(fit),
     }
-    if fit.model.layout.groups:
-        record["draws"] = _unexported_draws(fit)
     archive.write(path, data_tree(fit, observed=include_data), record)
 
 
@@ -36,7 +35,9 @@ def _unexported_draws(fit: Result) -> dict[str, np.ndarray]:
     """ArviZ gets only the reported sites, and only those draws that have group effects."""
     layout, joint = fit.model.layout, fit.joint_sites
     exported = {each.name for each in (*layout.reported, *(term.effects for term in layout.groups))}
-    return {name: x for name, x in fit.sites.items() if name not in exported or x.shape != joint[name].shape}
+    return {
+        name: x for name, x in fit.sites.items() if x.size and (name not in exported or x.shape != joint[name].shape)
+    }
 
 
 def _guide_shows_rows(fit: Result) -> bool:
@@ -44,14 +45,14 @@ def _guide_shows_rows(fit: Result) -> bool:
 
     With group effects, a Normal guide holds the sums over each level's rows.
     """
-    size = fit.model.layout.size
+    size = max(len(term.features) for term in fit.model.layout.coefficients) + int(fit.model.has_intercept)
     if fit.model.layout.groups:
         return not fit.is_point
     if not isinstance(fit.guide, MultivariateNormal):
         return False
     if fit.model.row_count < size or fit.rows is None:
         return fit.model.row_count < size
-    projection = torch.from_numpy(np.random.default_rng(0).random(len(fit.model.features)))
+    projection = torch.from_numpy(np.random.default_rng(0).random(len(fit.model.columns)))
     distinct: set[float] = set()
     for block in fit.rows.counted().blocks(CPU):
         distinct.update((block.X * projection).sum(1).unique().tolist())
@@ -71,7 +72,7 @@ def saved_fields(path: str | PathLike[str], family: Family | None) -> dict[str, 
             "guide": guide_from(record["guide"], model),
             "losses": record["losses"],
             "diagnostics": records.diagnostics_from(record["diagnostics"]),
-            "sites": sites_from(posterior, model) | record.get("draws", {}),
+            "sites": sites_from(posterior, model) | record["draws"],
             "estimates": record["estimates"],
             "sample": sample,
             "seed": record["seed"],

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyro_regression.data import Rows
+from pyro_regression.data.labels import as_labels, values_of
+from pyro_regression.results.checking import is_censored, require_measured
 from pyro_regression.results.plots.canvas import add_legend, axes_for, dots, literal, shown
+from pyro_regression.results.plots.distributions import bin_edges, class_shares, histograms, tail_curves
 from pyro_regression.results.result import Result
 
 if TYPE_CHECKING:
@@ -19,17 +22,27 @@ def plot_ppc(
 ) -> "Axes":
     """The response's distribution, or a `statistic` of it, in the data and in replicates from the posterior."""
     posterior, rows = fit.posterior("replicates"), _repeated(fit.training_rows().counted())
+    labels = fit.model.family.labels
+    if statistic is not None and is_censored(rows):
+        raise ValueError("A statistic would take each censored row's bound for its value. Call plot_ppc() without one.")
     count = min(len(posterior), 1000, max(20_000_000 // len(rows), 20))
     chosen = np.linspace(0, len(posterior) - 1, count).astype(int)
     few = replace(posterior, sites={name: values[chosen] for name, values in posterior.sites.items()})
     y, replicates, ax = rows.vectors["y"].numpy().copy(), few.draws(rows, "response", fit.seed), axes_for(ax)
 
     if statistic is None:
-        _compare_distributions(ax, y, replicates)
-        ax.set(xlabel=literal(fit.model.response), ylabel="share of rows")
+        if labels:
+            class_shares(ax, y, replicates, labels)
+        elif is_censored(rows):
+            tail_curves(ax, y, replicates, rows.vectors["censored"].numpy())
+        else:
+            histograms(ax, y, replicates)
+        ax.set_xlabel(literal(fit.model.response))
     else:
+        if labels:
+            y, replicates = (as_labels(labels, np.searchsorted(values_of(labels), each)) for each in (y, replicates))
         observed, values = float(statistic(y)), np.array([statistic(replicate) for replicate in replicates], float)
-        ax.hist(values, list(_edges(values, 30)), alpha=0.5, label="replicates")
+        ax.hist(values, list(bin_edges(values, 30)), alpha=0.5, label="replicates")
         ax.axvline(
             observed, ymax=0.82, color="k", label=f"data (replicates at or above: {np.mean(values >= observed):.0%})"
         )
@@ -48,32 +61,9 @@ def _repeated(rows: Rows) -> Rows:
     return rows.take(np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))
 
 
-def _compare_distributions(ax: "Axes", y: np.ndarray, replicates: np.ndarray) -> None:
-    """Histograms over the range that holds all but the outliers of either."""
-    low, high = np.quantile(replicates[:, :: max(len(y) // 2000, 1)], [0.005, 0.995], method="nearest")
-    inner = np.quantile(y, [0.005, 0.995], method="nearest")
-    within = np.r_[y, replicates[0]].clip(min(low, inner[0]), max(high, inner[1]))
-    edges = _edges(np.r_[within, low, high], int(np.clip(len(y) ** 0.5, 8, 40)))
-    shares = np.array([np.histogram(values, edges)[0] for values in (y, *replicates)]) / len(y)
-    lower, upper = np.quantile(shares[1:], [0.05, 0.95], axis=0)
-    ax.stairs(upper, edges, baseline=lower, fill=True, alpha=0.4, label="replicates, 90% interval")
-    ax.stairs(shares[0], edges, color="k", linewidth=1.3, label="data")
-    ax.locator_params(axis="x", integer=bool((y % 1 == 0).all()))
-
-
-def _edges(values: np.ndarray, most: int) -> np.ndarray:
-    """Of bins that each hold as many points of the grid, if the values lie on one, as counts and shares do."""
-    distinct = np.unique(values[np.isfinite(values)])
-    if len(distinct) < 2:
-        return np.histogram_bin_edges(distinct, 1)
-    gap, reach = np.diff(distinct).min(), distinct[-1] - distinct[0]
-    width = gap * np.ceil((reach + gap) / gap / most)
-    return distinct[0] - gap / 2 + width * np.arange(np.ceil((reach + gap) / width - 1e-9) + 1)
-
-
 def plot_residuals(fit: Result, *, ax: "Axes | None" = None) -> "Axes":
     """y less its fitted mean, against that mean, with averages in bins. Those should stay near zero."""
-    rows, ax = fit.training_rows().counted(), axes_for(ax)
+    rows, ax = require_measured(fit, "residuals").counted(), axes_for(ax)
     few = shown(rows)
     fitted = fit.expected(few)
     ax.axhline(0, color="0.6", linewidth=1)

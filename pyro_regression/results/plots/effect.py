@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 MOST_CURVES = 10  # that get a name and a band
 MOST_LEVELS = 100  # of a grouping factor
+STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")]  # a line and a marker, where colours are the classes'
+CLASS_DODGE = 0.15  # of the distance between two levels, over which the classes are spread
+MARKERS = {0: "o", 1: "^", -1: "v"}  # by censoring
 
 
 def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *, ax: "Axes | None" = None) -> "Axes":
@@ -28,14 +31,15 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
 
     There is a curve for each value of `by`. The other variables, and any offset, are at their medians or most
     common levels. A grouping factor has no effect unless it is `x` or `by`, and a new row is from a new level of it.
-    Successes are shown as shares of their trials.
+    Successes are shown as shares of their trials, and classes as a curve each for their probability.
     """
     rows = shown(fit.training_rows())
     data, discrete = _variables(fit, rows)
     if unknown := [name for name in (x, by) if name is not None and name not in data]:
         raise ValueError(f"The model has no variable {listing(unknown)}; choose from {listing(data, 50)}.")
     curves = [None] if by is None else _levels(data[by])
-    most = MOST_LEVELS if _grouping_factors_among(fit, {by} & discrete) else MOST_CURVES
+    labels = fit.model.family.labels
+    most = len(STYLES) if labels else MOST_LEVELS if _grouping_factors_among(fit, {by} & discrete) else MOST_CURVES
     if len(curves) > most:
         raise ValueError(f"by={by!r} has {len(curves):,} values, but at most {most} curves can be told apart.")
     is_crowded = len(curves) > MOST_CURVES
@@ -45,6 +49,7 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
         raise ValueError(f"{x!r} has too many levels to name along an axis; plot_groups shows their effects.")
     typical = {name: column.mode()[0] if name in discrete else column.median() for name, column in data.items()}
     y, per_row = _comparable_response(fit, rows)
+    censored = rows.vectors["censored"].numpy() if "censored" in rows.vectors else np.zeros(len(y))
     factors = _grouping_factors_among(fit, {x, by} & discrete)
     ax, noise = axes_for(ax), np.random.default_rng(0).uniform(-0.25, 0.25, len(y)) / len(curves)
     for number, level in enumerate(curves):
@@ -56,9 +61,18 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
             where = np.arange(len(values)) + 0.7 * (number - (len(curves) - 1) / 2) / len(curves)
             positions = where[pd.Index(values).get_indexer(pd.Index(data[x]))] + noise
         colour = f"C{number}"
-        ax.scatter(positions[members], y[members], color="0.45" if by is None else colour, **dots(len(y)))
         curve = _Curve(where, x in discrete, colour, None if by is None else _named(level), factors)
-        _draw(ax, fit, fit.model.new_rows(grid, "fitted", **per_row), curve, None if is_crowded else prob)
+        grid_rows = fit.model.new_rows(grid, "fitted", **per_row)
+        if labels:
+            _draw_classes(ax, fit, grid_rows, curve, STYLES[number], prob)
+            continue
+        for side, marker in MARKERS.items():
+            if (shown_here := members & (censored == side)).any():
+                name = f"censored: at {'least' if side > 0 else 'most'} this" if side and by is None else ""
+                style = dots(len(y))
+                style |= {"color": "0.45" if by is None else colour, "s": style["s"] * (3 if side else 1)}
+                ax.scatter(positions[shown_here], y[shown_here], marker=marker, label=name, **style)
+        _draw(ax, fit, grid_rows, curve, None if is_crowded else prob)
 
     if x in discrete:
         ax.set_xticks(range(len(values)), list(map(_named, values)))
@@ -70,7 +84,9 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
         ax.set_title(literal(f"a curve for each {by}"), fontsize="medium")
         return ax
     bands = "" if fit.is_point else f" (bands: {prob:.0%} for the mean)"
-    add_legend(ax, None if by is None else literal(by) + bands)
+    add_legend(ax, literal(by or fit.model.response) + bands if by or labels else None)
+    if labels:
+        ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= min(1, ax.get_ylim()[1])])
     return ax
 
 
@@ -80,7 +96,7 @@ def _variables(fit: Result, rows: Rows) -> tuple[dict[str, pd.Series], set[str]]
     if formula is None or rows.table.frame is None:
         frame = pd.DataFrame(rows.block(CPU).X.numpy(), columns=list(fit.model.features))
     else:
-        read = [column for coding in formula.codings.values() for column in coding.expression.columns]
+        read = [column for expression in formula.predictors for column in expression.columns]
         ids = [column for expression in formula.ids for column in expression.columns if column not in read]
         frame = rows.table.frame[list(dict.fromkeys(read + ids))].iloc[
             slice(None) if rows.positions is None else rows.positions
@@ -101,6 +117,8 @@ def _grouping_factors_among(fit: Result, variables: set[str | None]) -> list[str
 
 
 def _response_label(fit: Result, per_row: dict[str, float]) -> str:
+    if len(fit.classes):
+        return "probability"
     if fit.sample.labels:
         return f"P({fit.model.response} = {fit.sample.labels[1]})"
     label = f"{fit.model.response} / trials" if "trials" in per_row else fit.model.response
@@ -154,3 +172,18 @@ def _draw(ax: "Axes", fit: Result, rows: Rows, curve: _Curve, prob: float | None
             ax.vlines(positions, lower, upper, color=colour, linewidth=width, label=label)
         else:
             ax.fill_between(positions, lower, upper, color=colour, alpha=alpha, linewidth=0, label=label)
+
+
+def _draw_classes(ax: "Axes", fit: Result, rows: Rows, curve: _Curve, style: tuple[str, str], prob: float) -> None:
+    """Each class's probability, with its interval."""
+    typical, (line, marker) = regrouped(fit.model, rows, "zero", curve.factors), style
+    means = fit.expected(typical)
+    bounds = None if fit.is_point else intervals(fit.posterior("bands"), typical, "mean", tail_of(prob), fit.seed)
+    for at, label in enumerate(fit.classes):
+        name, colour = _named(label) if curve.name is None else f"{curve.name}: {_named(label)}", f"C{at}"
+        positions = curve.positions + (CLASS_DODGE * (at / (len(fit.classes) - 1) - 0.5) if curve.is_discrete else 0)
+        ax.plot(positions, means[:, at], marker if curve.is_discrete else line, color=colour, label=name, zorder=3)
+        if bounds is not None and curve.is_discrete:
+            ax.vlines(positions, *bounds[:, at].T, color=colour, linewidth=2)
+        elif bounds is not None:
+            ax.fill_between(positions, *bounds[:, at].T, color=colour, alpha=0.2, linewidth=0)

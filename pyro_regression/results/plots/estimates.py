@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from pyro_regression.alerts import listing
 from pyro_regression.results.plots.canvas import axes_for, literal, panels_for
 from pyro_regression.results.prediction import tail_of
-from pyro_regression.results.report import group_effects, grouping_factor
+from pyro_regression.results.report import columns_of, group_effects, grouping_factor
 from pyro_regression.results.result import Result
 
 if TYPE_CHECKING:
@@ -22,19 +23,22 @@ def plot_coef(
     fit: Result, names: Sequence[str] | None = None, prob: float = 0.9, *, ax: "Axes | None" = None
 ) -> "Axes":
     """The coefficients, with their 50% and `prob` intervals. Of more than 40, those farthest from zero in sds."""
-    tail, coef, draws = tail_of(prob), fit.coef, fit.sites["coef"]
+    tail, terms = tail_of(prob), fit.model.layout.coefficients
+    titles = [title for term in terms for title in term.titles]
+    coef = pd.Series(np.concatenate([fit.estimates[term.site] for term in terms]), titles)
+    draws = np.concatenate([fit.sites[term.site] for term in terms], axis=-1)
     label = "coefficient" if fit.is_point else f"coefficient: mean, 50% and {prob:.0%} intervals"
     if coef.empty:
         raise ValueError("This model has no coefficients to plot; its intercept is in summary().")
     if names is not None:
         names = [names] if isinstance(names, str) else names
-        known = {name: [at] for at, name in enumerate(coef.index)} | ({} if fit.rows is None else fit.rows.table.terms)
+        known = {name: [at] for at, name in enumerate(titles)} | _main_columns(fit)
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"There is no coefficient {listing(unknown)}; the names are {listing(known, 50)}.")
         chosen = np.array([at for name in names for at in known[name]], int)
     else:
         distance = coef.abs().to_numpy() / (1 if fit.is_point else draws.std((0, 1)) + 1e-300)
-        plain = np.flatnonzero(~fit.model.coefficients.is_in_a_smooth.cpu().numpy())
+        plain = np.flatnonzero(~np.concatenate([term.is_in_a_smooth.cpu().numpy() for term in terms]))
         chosen = np.sort(plain[distance[plain].argsort()[-MOST_COEFFICIENTS:]])
         if len(chosen) < len(plain):
             label += f"\n(the {len(chosen)} of {len(plain):,} farthest from zero)"
@@ -50,6 +54,14 @@ def plot_coef(
     return ax
 
 
+def _main_columns(fit: Result) -> dict[str, list[int]]:
+    """The places of each feature and each term of the main formula, which for classes are those of every class."""
+    features = fit.model.features
+    places = {name: [at] for at, name in enumerate(features)} | ({} if fit.rows is None else fit.rows.table.terms)
+    classes = sum(each.is_class for each in fit.model.layout.predictors) or 1
+    return {name: [at + each * len(features) for at in own for each in range(classes)] for name, own in places.items()}
+
+
 def plot_groups(
     fit: Result, factor: str | None = None, column: str | None = None, prob: float = 0.9, *, ax: "Axes | None" = None
 ) -> "Axes":
@@ -58,10 +70,11 @@ def plot_groups(
     Without `column` or `ax`, each of the factor's columns gets a panel, and the first is returned. Up to 40 levels are
     named, and of more than 400 evenly spaced ranks are drawn.
     """
-    grouping = grouping_factor(fit, factor).grouping
-    if column is not None and column not in grouping.columns:
-        raise ValueError(f"{grouping.name!r} has no column {column!r}; choose from {listing(grouping.columns)}.")
-    columns = [column] if column is not None else grouping.columns[: None if ax is None else 1]
+    terms = grouping_factor(fit, factor)
+    grouping, known = terms[0].grouping, columns_of(terms)
+    if column is not None and column not in known:
+        raise ValueError(f"{grouping.name!r} has no column {column!r}; choose from {listing(known)}.")
+    columns = [column] if column is not None else known[: None if ax is None else 1]
     table = group_effects(fit, grouping.name, prob)
     centre = table.columns[0]
     order = table.xs(columns[0], level="column")[centre].to_numpy().argsort()

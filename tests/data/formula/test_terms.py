@@ -201,7 +201,7 @@ def test_spellings_from_r(survey, ours, theirs, tmp_path):
 )
 def test_the_width_is_known_before_the_design_is_built(survey, right):
     shapes = []
-    rows = Formula.of(f"y ~ {right}", survey, True, {}).training_rows(
+    rows = Formula.of(f"y ~ {right}", {}, survey, {}).training_rows(
         survey, "raise", lambda *shape: shapes.append(shape)
     )
     assert shapes == [rows.table.source.shape]
@@ -232,11 +232,11 @@ def test_too_wide_a_formula_is_refused_before_it_takes_memory(rng):
 def test_format_1_keeps_its_response(survey, then, now):
     frame = survey.assign(**{"my y": survey.y})
     formula = pr.make_model(now, frame).formula
-    record = {name: value for name, value in formula_record(formula).items() if name != "booleans"}
+    record = {name: value for name, value in formula_record(formula).items() if name not in ("booleans", "parameters")}
     opened = formula_from(from_format_1(record | {"text": then}))
     assert opened.response.factor == formula.response.factor
     assert opened.response.states == formula.response.states
-    assert opened.terms == formula.terms
+    assert opened.sides == formula.sides
 
 
 @pytest.mark.parametrize(

@@ -87,11 +87,11 @@ def test_expansion_under_a_normal_is_the_monte_carlo_mean(name, rng):
 
 @pytest.mark.parametrize("intercept_prior", [None, dist.HalfNormal(2.0)], ids=["free", "bounded"])
 def test_no_grid_grows_with_the_number_of_learned_scales(intercept_prior, rng, monkeypatch):
-    sizes, quadrature = [], expectation.product_quadrature
+    sizes, quadrature = [], expectation.cubature
 
-    def recorded(orders, device):
+    def recorded(orders, most, device):
         sizes.append(np.prod(orders))
-        return quadrature(orders, device)
+        return quadrature(orders, most, device)
 
     def largest_grid(count):
         prior = {f"x{column}": pr.Normal(scale="learn") for column in range(count)}
@@ -103,5 +103,5 @@ def test_no_grid_grows_with_the_number_of_learned_scales(intercept_prior, rng, m
         log_joint.expand(problem.model.layout.origin, factor)
         return max(sizes)
 
-    monkeypatch.setattr(expectation, "product_quadrature", recorded)
+    monkeypatch.setattr(expectation, "cubature", recorded)
     assert 1 < largest_grid(1) == largest_grid(2) == largest_grid(6)

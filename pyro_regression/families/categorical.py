@@ -1,0 +1,52 @@
+"""Classes without an order:  P(y = k) ∝ exp(ηₖ),  with a linear predictor for each class but the first, whose is 0."""
+
+from collections.abc import Collection, Sequence
+
+import torch
+from torch import Tensor
+
+from pyro_regression.data.labels import Labels
+from pyro_regression.families.classes import Classes, ClassResponse
+from pyro_regression.families.typical import Responses, Typical
+
+
+class _Softmax(ClassResponse):
+    def __init__(self, classes: Labels, logits: Tensor) -> None:
+        self.logits = logits  # (class, …)
+        super().__init__(classes, logits, logits.shape[1:])
+
+    @property
+    def probs(self) -> Tensor:
+        return self.logits.softmax(0).movedim(0, -1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        positions, _ = torch.broadcast_tensors(self.positions(value), self.logits[0])
+        log_probs = self.logits.log_softmax(0).movedim(0, -1).expand(*positions.shape, -1).movedim(-1, 0)
+        return log_probs.gather(0, positions[None])[0]
+
+
+class Categorical(Classes):
+    """Several classes, by multinomial logistic regression. The first class is the baseline."""
+
+    has_predictor_per_class = True
+
+    @property
+    def predictors(self) -> tuple[str | None, ...]:
+        return tuple(map(str, self.labels[1:]))
+
+    def arguments(self, etas: Sequence[Tensor], values: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        """`eta` has a first dimension for the classes."""
+        return torch.stack(torch.broadcast_tensors(etas[0].new_zeros(()), *etas)), values
+
+    def distribution(self, eta: Tensor) -> _Softmax:
+        return _Softmax(self.labels, eta)
+
+    def check_vectors(self, given: Collection[str]) -> None:
+        super().check_vectors(given)
+        if "offset" in given:
+            raise ValueError("The Categorical family takes no offset, since each class has a linear predictor.")
+
+    def typical(self, responses: Responses) -> Typical:
+        counts = self._counts(responses)
+        log_counts = counts.where(counts > 0, 0.5).log()
+        return Typical(list(log_counts[1:] - log_counts[0]), counts.new_ones(()), {})

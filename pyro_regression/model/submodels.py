@@ -1,0 +1,106 @@
+"""Split what the user asked for by linear predictor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch.distributions import Distribution
+
+from pyro_regression.alerts import listing
+from pyro_regression.data.structure import qualified
+from pyro_regression.data.tables import Table
+from pyro_regression.model.specification import PriorSpec, Specification
+from pyro_regression.model.terms import LinearPredictor
+from pyro_regression.model.terms.predictors import as_columns
+from pyro_regression.priors import Flat, Normal, Prior
+
+
+@dataclass(frozen=True, eq=False)
+class PredictorSpec:
+    predictor: LinearPredictor
+    table: Table  # for its own columns' names and meanings
+    link: str
+    prior: PriorSpec
+    intercept: Prior | Distribution | None  # its prior, or None if there is no intercept
+
+
+def predictor_specs(spec: Specification, table: Table) -> list[PredictorSpec]:
+    family = spec.family
+    specs = []
+    for position, name in enumerate(family.predictors):
+        parameter = name if name in family.formulas else None
+        predictor = LinearPredictor(name, position, range(len(table.names)), is_class=family.has_predictor_per_class)
+        own, has_intercept = table, spec.has_intercept
+        if (submodel := table.submodels.get(parameter)) is not None:
+            predictor = LinearPredictor(name, position, as_columns(submodel.columns), submodel.offset)
+            own, has_intercept = table.of_submodel(submodel), submodel.has_intercept
+
+        prior, intercept = _priors_of(predictor, own, spec, table)
+        if intercept is None:
+            intercept = Flat() if isinstance(spec.prior, Flat) else Normal()
+        link = family.link if parameter is None else family.link_of(parameter)
+        specs.append(PredictorSpec(predictor, own, link, prior, intercept if has_intercept else None))
+    _check_names(spec, specs)
+    return specs
+
+
+def _priors_of(predictor: LinearPredictor, own: Table, spec: Specification, table: Table) -> tuple[PriorSpec, Any]:
+    """Of its coefficients and of its intercept.
+
+    In a dict, sigma[x] names one predictor's x. A bare x is the main predictor's, or every class's, or else that of
+    each parameter which has one.
+    """
+    intercept: Any = spec.intercept_prior
+    if isinstance(intercept, Mapping):
+        intercept = intercept.get(
+            predictor.title("intercept"), intercept.get("intercept") if predictor.is_class else None
+        )
+    if not isinstance(spec.prior, Mapping) or spec.family.predictors == (None,):
+        return spec.prior, intercept
+
+    main = table.of_submodel(table.submodels[None]) if table.submodels else table
+    prior = {}
+    for key in sorted(spec.prior, key=lambda key: _owner(key, spec, main) is not None):
+        name, owner = str(key), _owner(key, spec, main)
+        if owner is None:
+            is_of_parameters = name not in main.columns_by_name and _is_in_a_submodel(name, table)
+            is_main = predictor.name is None or predictor.is_class
+            if name in own.columns_by_name if is_of_parameters else is_main:
+                prior[name] = spec.prior[key]
+        elif owner == predictor.name:
+            name = name[len(owner) + 1 : -1]
+            if predictor.is_class and isinstance(getattr(spec.prior[key], "scale", None), Distribution | str):
+                raise ValueError(f"The classes share a learned scale, so name {name!r} rather than {key!r}.")
+            if name == "intercept":
+                intercept = spec.prior[key]
+            else:
+                prior[name] = spec.prior[key]
+    return prior, intercept
+
+
+def _owner(key: object, spec: Specification, main: Table) -> str | None:
+    text = str(key)
+    if text in main.columns_by_name or not text.endswith("]"):
+        return None
+    return next((name for name in spec.family.predictors if name and text.startswith(f"{name}[")), None)
+
+
+def _is_in_a_submodel(name: str, table: Table) -> bool:
+    return any(name in table.of_submodel(each).columns_by_name for each in table.submodels.values())
+
+
+def _check_names(spec: Specification, specs: list[PredictorSpec]) -> None:
+    owners = [each.predictor.name for each in specs if each.intercept is not None]
+    if spec.intercept_prior is not None and not owners:
+        raise ValueError("intercept_prior was given for a model without an intercept; drop one of the two.")
+    valid = [qualified(owner, "intercept") for owner in owners]
+    if spec.family.has_predictor_per_class:
+        valid.append("intercept")
+    if isinstance(spec.intercept_prior, Mapping) and (
+        unknown := [key for key in spec.intercept_prior if key not in valid]
+    ):
+        raise ValueError(f"intercept_prior names {listing(unknown)}, but the intercepts are {listing(valid)}.")
+    for each in specs:
+        title = each.predictor.title("intercept")
+        if each.intercept is None and each.predictor.name and isinstance(spec.prior, Mapping) and title in spec.prior:
+            raise ValueError(f"prior names {title!r}, but that linear predictor has no intercept.")
