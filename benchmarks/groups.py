@@ -1,28 +1,21 @@
 """Group effects and smooths beside NUTS, lme4, glmmTMB and mgcv. It needs Linux."""
 
 import argparse
-import json
 import os
-import pickle
 import subprocess
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-import arviz as az
 import numpy as np
 import pandas as pd
-import pyro.distributions as dist
-import torch
+from formula_cases import beside_nuts, cases_of
 from group_problems import LARGE, SMALL
-from measure import measured
 from run import results, show
 
 import pyro_regression as pr
 
-WANTED_ESS = 2000
-DISTRIBUTIONS = {"half_normal": dist.HalfNormal, "half_cauchy": dist.HalfCauchy, "gamma": dist.Gamma}
 CURVES = {
     "sine": lambda x: np.sin(2 * np.pi * x),
     "bump": lambda x: 2 * np.exp(-((x - 0.4) ** 2) / 0.03),
@@ -32,64 +25,8 @@ CURVES = {
 CURVE_ROWS, CURVE_NOISE, CURVE_DATA_SETS, FOLDS = 200, 0.5, 25, 10
 
 
-def built(spec):
-    """A prior from a list such as ["half_normal", 2]. A number stays a number."""
-    if not isinstance(spec, list):
-        return spec
-    kind, *arguments = spec
-    return pr.Normal(*arguments) if kind == "normal" else DISTRIBUTIONS[kind](*map(float, arguments))
-
-
-def our_fit(case, frame):
-    name, parameters = case["family"]
-    family = getattr(pr.families, name)(**{key: built(spec) for key, spec in parameters.items()})
-    priors = {key: built(case[key]) for key in ("prior", "intercept_prior")}
-    priors["group_prior"] = pr.Group(sd=built(case["group_sd"]), lkj=case["lkj"])
-    return pr.fit(case["formula"], frame, family=family, seed=0, progress=False, **priors, **case["options"])
-
-
-def as_arrays(case, fit):
-    """For group_samplers.py. The weights of a Gaussian case are precisions, which gives the same posterior."""
-    block, model = fit.rows.block(torch.device("cpu")), fit.model
-    X, groupings = block.X.numpy()[:, : len(model.features)], [term.grouping for term in model.layout.groups]
-    return {key: case[key] for key in ("family", "prior", "intercept_prior", "group_sd", "lkj")} | {
-        "X": X - X.mean(0),
-        "means": X.mean(0),
-        "y": block.y.numpy(),
-        "trials": None if block.trials is None else block.trials.long().numpy(),
-        "noise": 1.0 if block.weights is None else block.weights.rsqrt().numpy(),
-        "groups": [(each.codes(block.X).numpy(), each.design(block.X).numpy()) for each in groupings],
-    }
-
-
-def least_ess(draws):
-    """Of (chain, draw, parameter)."""
-    return min(float(az.ess(x)) for x in np.moveaxis(np.asarray(draws), 2, 0))
-
-
 def posteriors(options, scratch):
-    """A peer's time is its second fit's, with the draws scaled to the wanted effective sample size. Ours only grows."""
-    cases = SMALL
-    if options.cases:
-        cases = {
-            name: case for name, case in json.loads(options.cases.read_text()).items() if case["group"] == "groups"
-        }
-    rows = []
-    for name, case in cases.items():
-        frame = case["frame"]() if "frame" in case else pd.read_csv(options.cases.parent / "data" / case["data"])
-        fit, times, _ = measured(partial(our_fit, case, frame))
-        ess = least_ess(fit.draws.to_numpy().reshape(fit.to_arviz().posterior.sizes["chain"], -1, fit.draws.shape[1]))
-        row = {"problem": name, "method": fit.diagnostics.method, "seconds": times[-1] * max(WANTED_ESS / ess, 1)}
-        (scratch / "case").write_bytes(pickle.dumps(as_arrays(case, fit)))
-        for tool in ("numpyro_nuts", "nutpie"):
-            found = results(options.nutpie, "group_samplers.py", tool, scratch / "case")
-            if isinstance(found, str):
-                sys.exit(f"{tool}: {found}")
-            row[tool] = found[0]["seconds"] + found[0]["of_draws"] * (WANTED_ESS / least_ess(found[0]["draws"]) - 1)
-        rows.append(row | {"ratio": min(row["numpyro_nuts"], row["nutpie"]) / row["seconds"]})
-    table = pd.DataFrame(rows)
-    show(table)
-    print(f"Least {table.ratio.min():.1f} times, geometric mean {np.exp(np.log(table.ratio).mean()):.1f} times.\n")
+    beside_nuts(cases_of(options.cases, "groups") if options.cases else SMALL, options.nutpie, scratch)
 
 
 def from_r(options, package, formula, path):

@@ -142,7 +142,7 @@ class DenseDesign(_ReadDesign):
 
 @dataclass(frozen=True, eq=False)
 class HeldDesign(Design):
-    """A dense Z that was made once. It is small, so its products are always taken in double precision."""
+    """A dense Z that was made once."""
 
     rows: Block
 
@@ -153,7 +153,7 @@ class HeldDesign(Design):
         size = self._block_rows(width)
         for start in range(0, len(self), size):
             block = self.rows if size >= len(self) else self.rows.rows(slice(start, start + size))
-            yield block._replace(X=Dense(block.X))
+            yield block._replace(X=Dense(block.X, dtype))
 
     def only_block(self, width: int) -> Block | None:
         return self.rows._replace(X=Dense(self.rows.X)) if self._block_rows(width) >= len(self) else None

@@ -13,6 +13,7 @@ from pyro_regression.data.source import Block, block_rows
 from pyro_regression.data.sparse import SparseRows
 from pyro_regression.linalg.dense import weighted_gram, with_ones
 
+NARROW = 48  # columns, up to which several Gram matrices are faster taken whole and at once than by triangles
 DENSE_SHARE, DENSE_ENTRIES = 1 / 8, 8  # a row with more entries than this share and number is faster taken as dense
 
 
@@ -45,10 +46,14 @@ class Products(Protocol):
 
     def variances(self, covariance: Covariance) -> Tensor:
         """Of each row times a vector with this covariance."""
-        return self.quadratic_forms(covariance.matrix)
 
-    def quadratic_forms(self, matrix: Tensor) -> Tensor:
-        """z · matrix · z for each row z. The matrix is symmetric."""
+    def add_grams(self, totals: Tensor, weights: Tensor) -> None:
+        """`add_gram` for each of several."""
+        for total, own in zip(totals, weights, strict=True):
+            self.add_gram(total, own)
+
+    def quadratic_forms(self, matrices: Tensor) -> Tensor:
+        """z · matrix · z (matrix, row), for each row z. The matrices are symmetric."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,29 @@ class Dense(Products):
     def variances(self, covariance: Covariance) -> Tensor:
         return (covariance.factor.T.to(self.dtype) @ self._rounded.T).square_().sum(0).double()
 
-    def quadratic_forms(self, matrix: Tensor) -> Tensor:
-        return (matrix @ self.matrix.T).mul_(self.matrix.T).sum(0)
+    def add_grams(self, totals: Tensor, weights: Tensor) -> None:
+        if len(totals) == 1 or totals.shape[1] > NARROW:
+            super().add_grams(totals, weights)
+            return
+        for rows, columns in self._pieces(len(totals)):
+            weighted = (weights[:, None, rows].to(self.dtype) * columns).flatten(0, 1)
+            totals += (columns @ weighted.T).T.view(totals.shape)
+
+    def quadratic_forms(self, matrices: Tensor) -> Tensor:
+        stacked = matrices.flatten(0, 1).to(self.dtype)
+        pieces = self._pieces(len(matrices))
+        forms = [(stacked @ columns).view(len(matrices), *columns.shape).mul_(columns).sum(1) for _, columns in pieces]
+        return torch.cat(forms, dim=1).double()
+
+    def _pieces(self, count: int) -> Iterator[tuple[slice, Tensor]]:
+        """Some rows, and their columns (column, row): so few that `count` copies of those stay in the cache."""
+        size = block_rows(self.matrix.device, count * self.matrix.shape[1])
+        for start in range(0, len(self.matrix), size):
+            yield slice(start, start + size), self._by_columns[:, start : start + size]
+
+    @cached_property
+    def _by_columns(self) -> Tensor:
+        return self._rounded.T if self._rounded.stride(0) == 1 else self._rounded.T.contiguous()
 
     @cached_property
     def _rounded(self) -> Tensor:
@@ -99,8 +125,8 @@ class Identity(Products):
     def variances(self, covariance: Covariance) -> Tensor:
         return covariance.factor.square().sum(1)
 
-    def quadratic_forms(self, matrix: Tensor) -> Tensor:
-        return matrix.diagonal()
+    def quadratic_forms(self, matrices: Tensor) -> Tensor:
+        return matrices.diagonal(dim1=1, dim2=2)
 
 
 @dataclass(frozen=True)
@@ -130,9 +156,12 @@ class Sparse(Products):
             0, places.flatten(), (products if weights is None else products * weights).flatten()
         )
 
-    def quadratic_forms(self, matrix: Tensor) -> Tensor:
+    def variances(self, covariance: Covariance) -> Tensor:
+        return self.quadratic_forms(covariance.matrix[None])[0]
+
+    def quadratic_forms(self, matrices: Tensor) -> Tensor:
         places, products = self._pairs
-        return matrix.take(places).mul_(products).sum(0)
+        return torch.stack([matrix.take(places).mul_(products).sum(0) for matrix in matrices])
 
     @cached_property
     def _pairs(self) -> tuple[Tensor, Tensor]:

@@ -103,6 +103,10 @@ class Family:
         """Each row's mean log likelihood when `eta` is Normal(mean, variance), if that has a closed form."""
         return None
 
+    def curvature(self, eta: Tensor) -> Tensor | None:
+        """Each row's negated Hessian by its linear predictors (predictor, predictor, …), if that has a closed form."""
+        return None
+
     def links(self) -> list[str]:
         """The links that `distribution` is written for."""
         return [type(self).link]
@@ -146,6 +150,11 @@ class Family:
     def can_saturate(self) -> bool:
         """Whether a row's log density can level off as a linear predictor runs away, as under a link."""
         return self.link != "identity" or self.takes_censored or bool(self.formulas)
+
+    @property
+    def cost(self) -> int:
+        """Of a row's log density, in that of a plain family with one linear predictor."""
+        return len(self.predictors)
 
     @property
     def has_boundary(self) -> bool:

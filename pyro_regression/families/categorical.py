@@ -8,6 +8,8 @@ from torch import Tensor
 from pyro_regression.data.labels import Labels
 from pyro_regression.families.classes import Classes, ClassResponse
 from pyro_regression.families.typical import Responses, Typical
+from pyro_regression.linalg.dense import eye
+from pyro_regression.tensors import total
 
 
 class _Softmax(ClassResponse):
@@ -20,9 +22,10 @@ class _Softmax(ClassResponse):
         return self.logits.softmax(0).movedim(0, -1)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        positions, _ = torch.broadcast_tensors(self.positions(value), self.logits[0])
-        log_probs = self.logits.log_softmax(0).movedim(0, -1).expand(*positions.shape, -1).movedim(-1, 0)
-        return log_probs.gather(0, positions[None])[0]
+        """torch's own log_softmax and gather take four times as long along a first dimension."""
+        is_class = self.is_class(value).movedim(-1, 0).contiguous()
+        shifted = self.logits - self.logits.detach().amax(0)
+        return total([own * logit for own, logit in zip(is_class, shifted, strict=True)]) - shifted.exp().sum(0).log()
 
 
 class Categorical(Classes):
@@ -40,6 +43,12 @@ class Categorical(Classes):
 
     def distribution(self, eta: Tensor) -> _Softmax:
         return _Softmax(self.labels, eta)
+
+    def curvature(self, eta: Tensor) -> Tensor:
+        odds = (eta - eta.detach().amax(0)).exp()
+        probs = odds[1:] / odds.sum(0)
+        identity = eye(len(probs), eta).view(len(probs), -1, *[1] * (eta.ndim - 1))
+        return probs[:, None] * (identity - probs)
 
     def check_vectors(self, given: Collection[str]) -> None:
         super().check_vectors(given)

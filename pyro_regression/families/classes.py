@@ -34,10 +34,11 @@ class ClassResponse(Response):
         """(…, class)."""
         raise NotImplementedError
 
-    def positions(self, y: Tensor) -> Tensor:
+    def is_class(self, y: Tensor) -> Tensor:
+        """(…, class): 1 for the class of each y, and otherwise 0."""
         if self._validate_args and not torch.isin(y, self.values).all():
             raise ValueError(f"y must hold the numbers that stand for the classes: {listing(self.values.tolist())}.")
-        return torch.searchsorted(self.values, y.contiguous())
+        return (y[..., None] == self.values).to(self.values.dtype)
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         uniform = torch.rand(self._extended_shape(sample_shape), dtype=self.values.dtype, device=self.values.device)

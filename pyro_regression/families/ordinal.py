@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, one_hot, pad
+from torch.nn.functional import logsigmoid, pad
 from torch.special import log_ndtr
 
 from pyro_regression.alerts import listing
@@ -30,7 +30,7 @@ class _Cumulative(ClassResponse):
         return pad(pad(below, (1, 0)), (0, 1), value=1.0).diff()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        is_class = one_hot(self.positions(value), len(self.values)).to(self.eta.dtype)
+        is_class = self.is_class(value)
 
         def of_own_class(by_class: Tensor) -> Tensor:
             return torch.einsum("...k,...k->...", by_class, is_class)
@@ -65,6 +65,10 @@ class Ordinal(Classes):
     @property
     def has_boundary(self) -> bool:
         return True
+
+    @property
+    def cost(self) -> int:
+        return 2
 
     def links(self) -> list[str]:
         return ["logit", "probit"]

@@ -29,6 +29,10 @@ class Wrapper(Family):
         return f"{self.adjective} {self.base.title}"
 
     @property
+    def cost(self) -> int:
+        return self.base.cost + 1
+
+    @property
     def settings(self) -> dict[str, Parameter]:
         return self.base.settings
 

@@ -3,17 +3,30 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from pyro_regression.alerts import warn
 from pyro_regression.guides import Guide, MeanField, MultivariateNormal
-from pyro_regression.inference.mcmc.correction import correct
+from pyro_regression.inference.mcmc.correction import CHAINS, FEWEST_DRAWS, Effort, sample, target_of
+from pyro_regression.inference.mcmc.importance import resample
 from pyro_regression.inference.mcmc.mixture import correct_modes
-from pyro_regression.inference.outcome import Diagnostics, Method, Outcome, corrected, guide_draws, warn_unconverged
+from pyro_regression.inference.outcome import (
+    Diagnostics,
+    Method,
+    Outcome,
+    corrected,
+    guide_draws,
+    resampled,
+    warn_unconverged,
+)
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.inference.vi.check import ACCEPTABLE, Reported, guide_error, narrowing
+from pyro_regression.tensors import PIECE_NUMBERS
+from pyro_regression.workspace import workspace
 
+MOST_RESAMPLED = 40  # coordinates. In more, the weights are seldom even enough
 OTHER_MODE = 3.0  # a mode within this much of the best ELBO holds a twentieth of the mass or more
 
 
@@ -32,13 +45,7 @@ def run_natural(
         if found.converged and isinstance(guide, MultivariateNormal) and not others:
             report = replace(report, guide_error=guide_error(log_joint, loc, factor, generator))
         if report.guide_error is None or report.guide_error > ACCEPTABLE:
-            bar.set_description_str("HMC", refresh=False)
-            if others:
-                chains = correct_modes(optima, settings.draws, generator, bar.update)
-            else:
-                full_rank = found.estimate.as_kind(MultivariateNormal)
-                chains = correct(log_joint, full_rank, settings.draws, generator, bar.update)
-            return corrected(chains, settings.draws, losses, report)
+            return _corrected(optima, Outcome({}, {}, losses, report), settings.draws, generator, bar)
     elif not found.converged:
         warn_unconverged(report)
     elif others and others[0].last.value > found.last.value - OTHER_MODE:
@@ -47,3 +54,28 @@ def run_natural(
         variances = Reported.of(log_joint.model).variances(factor)
         report = replace(report, narrowing=narrowing(log_joint.prior, variances, hessian))
     return Outcome(*guide_draws(log_joint.model.layout, loc, factor, settings.draws, generator), losses, report)
+
+
+def _corrected(optima: list[Optimum], so_far: Outcome, count: int, generator: torch.Generator, bar: tqdm) -> Outcome:
+    found, *others = optima
+    *_, losses, report = so_far
+    bar.set_description_str("Draws", refresh=False)
+    if others:
+        return corrected(correct_modes(optima, count, generator, bar.update), count, losses, report)
+    log_joint = found.log_joint
+    target = target_of(log_joint, found.estimate.as_kind(MultivariateNormal), generator)
+
+    # Weighing proposals takes no gradients, which are most of the work where a row's density is costly.
+    if log_joint.model.family.cost > 1 and target.size <= MOST_RESAMPLED and not log_joint.prior.learned_scales:
+        size = max(PIECE_NUMBERS // (log_joint.row_count * len(log_joint.model.layout.predictors)), CHAINS)
+
+        def log_prob(x: Tensor) -> Tensor:
+            bar.update()
+            return torch.cat([target.log_prob(piece) for piece in x.split(size)])
+
+        with workspace(FEWEST_DRAWS * log_joint.row_count // CHAINS):
+            draws = resample(log_prob, target.size, target.size, max(count, FEWEST_DRAWS), generator)
+        if draws is not None:
+            return resampled(target.sites(draws.x), draws.ess, count, losses, report)
+    bar.set_description_str("HMC", refresh=False)
+    return corrected(sample(target, Effort(count), generator, bar.update), count, losses, report)

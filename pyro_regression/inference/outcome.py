@@ -14,7 +14,7 @@ from pyro_regression.model import Layout, Sites
 from pyro_regression.randomness import randn
 from pyro_regression.tensors import in_pieces
 
-# With group effects there are also: importance resampling; and for large models an emulator of θ's marginal posterior,
+# The last two are for large models with group effects: an emulator of θ's marginal posterior,
 # which is exact for Gaussian rows and otherwise from expectation propagation.
 Method: TypeAlias = Literal["point", "guide", "hmc", "resampling", "marginal", "ep"]
 
@@ -94,6 +94,12 @@ def guide_draws(
     draws = in_pieces(lambda piece: layout.sites(loc + factor.times(piece)), noise, len(loc))
     means |= {name: draws[name].mean(0) for name in layout.nonlinear}
     return all_in_chains(draws), means
+
+
+def resampled(draws: Sites, ess: float, count: int, losses: list[float], report: Diagnostics) -> Outcome:
+    means = {name: values.mean(0) for name, values in draws.items()}
+    report = replace(report, method="resampling", converged=True, ess=ess)
+    return Outcome(all_in_chains({name: x[:count] for name, x in draws.items()}), means, losses, report)
 
 
 def corrected(chains: Correction, count: int, losses: list[float], report: Diagnostics) -> Outcome:

@@ -12,7 +12,7 @@ from pyro_regression.linalg import stacks
 
 # For a Normal whose sd is under each limit, in units of the integrand's own features, the nodes that suffice.
 ORDERS = ((0.05, 2), (0.25, 3), (0.6, 6), (1.5, 12))
-HIGHEST_ORDER = 32
+LOWEST_ORDER, HIGHEST_ORDER = 2, 32
 MOST_IN_A_PRODUCT = 2  # dimensions
 PAIRS = {1: 1, 2: 1, 3: 1, 6: 4}  # of nodes for each dimension beyond that, by the order. A higher one takes the most
 

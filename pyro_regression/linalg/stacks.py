@@ -14,6 +14,11 @@ LEAST_PIVOT = 1e-200  # whose square root still has a finite derivative
 KEPT_PIVOT = 1e-9  # the share of a diagonal entry that an earlier column must leave it
 
 
+def pairs(size: int, device: torch.device) -> Tensor:
+    """The rows and the columns of a lower triangle's entries."""
+    return torch.tril_indices(size, size, device=device)
+
+
 def diagonal(stack: Tensor) -> Tensor:
     """(size, row)."""
     return stack.diagonal(dim1=0, dim2=1).T

@@ -141,7 +141,7 @@ class ModelScales:
         if family.has_predictor_per_class and not spec.has_intercept:  # a level in a recoding could not be exchanged
             scales = plain
         if typical.cutpoints is not None:
-            reach = MARGIN * typical.cutpoints.values.abs().max()
+            reach = MARGIN * (typical.cutpoints.values.abs() * (typical.cutpoints.weights > 0)).max()
             scales = [replace(each, level_sd=each.level_sd.maximum(reach)) for each in scales]
         for each, name in zip(plain[len(scales) :], family.formulas, strict=True):
             level = LINKS[each.spec.link].function(typical.guesses.get(name, each.y_sd))

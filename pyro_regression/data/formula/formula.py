@@ -27,6 +27,7 @@ from pyro_regression.data.rows import Rows
 from pyro_regression.data.structure import Groups
 from pyro_regression.data.tables import as_table
 
+ANY_COLUMN = "_any_column_"  # what a dot stands for, until the columns that it leaves out are known
 ONLY_FOR_TRAINING = ("weights", "censored")  # they have no part in a prediction
 
 
@@ -52,7 +53,7 @@ class Formula:
             return {name: parse_right(text, name, dot) for name, text in [(None, self.text), *self.parameters.items()]}
 
         response, implied = parse_left(self.text, columns)
-        sides = right_sides(dot=["unknown"])
+        sides = right_sides(dot=[ANY_COLUMN])
         if (offset := sides[None].offset) is not None:
             implied["offset"] = offset
         self.response = expression(response)
@@ -70,7 +71,8 @@ class Formula:
 
         others = [self.response, *self.per_row.values(), *self.offsets.values(), *self.ids]
         spoken_for = {column for each in others for column in each.columns}
-        self.sides = right_sides(dot=[column for column in columns if column not in spoken_for])
+        has_dot = any(factor.code == ANY_COLUMN for side in sides.values() for term in side.terms for factor in term)
+        self.sides = right_sides(dot=[each for each in columns if each not in spoken_for]) if has_dot else sides
         self.has_intercept = self.sides[None].has_intercept
         terms = [term for side in self.sides.values() for term in side.terms]
         slopes = [term for group in self.groups for varying in group.varying for term in varying.terms]

@@ -16,7 +16,7 @@ from pyro_regression.inference.collapsed.target import Collapsed
 from pyro_regression.inference.mcmc.correction import CHAINS, CHAINS_IF_TINY, FEWEST_DRAWS, Effort, Target, sample
 from pyro_regression.inference.mcmc.importance import Resampled, resample
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
-from pyro_regression.inference.outcome import Outcome, all_in_chains, corrected
+from pyro_regression.inference.outcome import Outcome, corrected, resampled
 from pyro_regression.model import Sites
 from pyro_regression.tensors import in_pieces
 
@@ -45,11 +45,7 @@ def draw_exactly(
         return in_pieces(partial(density.sites, generator=generator), x, numbers)
 
     if found is not None:
-        draws = sites(found.x)
-        means = {name: values.mean(0) for name, values in draws.items()}
-        report = replace(so_far.diagnostics, method="resampling", converged=True, ess=found.ess)
-        return Outcome(all_in_chains({name: x[:count] for name, x in draws.items()}), means, so_far.losses, report)
-
+        return resampled(sites(found.x), found.ess, count, so_far.losses, so_far.diagnostics)
     if not with_chains:
         return None
     bar.set_description_str("HMC", refresh=False)

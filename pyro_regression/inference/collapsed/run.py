@@ -97,7 +97,7 @@ def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator
 
 
 def _cost(problem: Problem) -> float:
-    of_rows = 0 if problem.model.family.least_squares else ROW_COST * problem.base.numel()
+    of_rows = 0 if problem.model.family.least_squares else ROW_COST * problem.model.family.cost * len(problem.design)
     return problem.design.structure.cost + of_rows
 
 

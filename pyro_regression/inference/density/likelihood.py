@@ -10,7 +10,6 @@ columns of Z that a predictor does not use: along those, the Hessian may be inde
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import combinations_with_replacement
 from typing import NamedTuple, Self
 
 import torch
@@ -31,7 +30,12 @@ WIDEST_ROW = 5  # times a typical row's sd of the linear predictor, which is abo
 HIGHEST_FIRST_ORDER = 6  # of the quadrature. A guide that needs more says so after its first pass
 SOFT_MAXIMUM = 16  # the power whose sum stands in for the largest variance, since only sums cross between ranks
 SINGLE_FLOAT_INFLATION = 1e3  # beyond this, single floats no longer leave the sds right to a thousandth
-JITTER = 1e-10  # of a linear predictor's mean variance: it keeps each row's covariance clear of rounding
+# In one Hessian. Below the first, single floats would save nothing. Above the second they are used unasked, where
+# several linear predictors multiply the cost: they reach only the sds, since the gradient is always in doubles.
+FEW_PRODUCTS, MANY_PRODUCTS = 1e6, 3e8
+COARSER = 2  # times the sd that an order serves, with several linear predictors, whose orders multiply
+# A share of a linear predictor's mean variance, which keeps each row's covariance clear of rounding.
+JITTER = {torch.float64: 1e-10, torch.float32: 1e-4}
 
 
 class Accuracy(NamedTuple):
@@ -61,7 +65,14 @@ class Likelihood:
         lift, basis = _lift(by_predictor), by_predictor.flatten(0, 1)
         base = layout.base(design.reconstruction, design.centre) - design.reconstruction[:, 0] * design.y_shift
 
+        products = len(design) * basis.shape[0] ** 2
+        if products < FEW_PRODUCTS:
+            dtype = torch.float64
+        elif products > MANY_PRODUCTS and len(by_predictor) > 1:
+            dtype = torch.float32
+
         widest = WIDEST_ROW * (layout.size / len(by_predictor) / moments.count) ** 0.5
+        widest /= 1 if len(by_predictor) == 1 else COARSER
         accuracy = Accuracy((min(quadrature_order(widest), HIGHEST_FIRST_ORDER),) * len(by_predictor), dtype)
         basis = basis if lift is None else lift.T @ basis
         return cls(model, design, hyperparameters, basis, lift, base.flatten(), accuracy)
@@ -115,7 +126,7 @@ class Likelihood:
     def differentiate(self, b: Tensor, factor: JointFactor | None, grid: Grid) -> tuple[Derivatives, Accuracy]:
         """The derivatives by u, whose Hessian is a full matrix, and the accuracy that this guide calls for."""
         (count, width), entries, basis = self.shape, len(self.hyperparameters), self.whole_basis
-        pairs = list(combinations_with_replacement(range(count), 2))
+        pairs = stacks.pairs(count, b.device)
         # The mean of c, and then how it moves with each entry of the grid's noise.
         points = torch.cat([(basis @ b + self.base)[None], (basis @ grid.loading).T]).view(-1, width)
         covariance = None
@@ -124,7 +135,14 @@ class Likelihood:
                 torch.cat([factor.conditional.transpose_times(basis), basis @ grid.residual], dim=1)
             )
 
-        shapes = [(), (count, width), (len(pairs), width, width), (entries,), (count, width, entries), (entries,) * 2]
+        shapes = [
+            (),
+            (count, width),
+            (pairs.shape[1], width, width),
+            (entries,),
+            (count, width, entries),
+            (entries,) * 2,
+        ]
         sums = Derivatives._make(map(b.new_zeros, shapes))
         widest = b.new_zeros(count)
         nodes = len(grid.weights) * (1 if factor is None else len(row_rule(self.accuracy.orders, b.device)[1]))
@@ -136,22 +154,20 @@ class Likelihood:
                     widest += stacks.diagonal(of_rows).amax(1) ** SOFT_MAXIMUM
                 at_points = Z.of_points(points).unflatten(0, (-1, count))
                 rows = differentiate(partial(self._summand, block), at_points[0], of_rows, at_points[1:], grid)
-                for total, pair in zip(sums.hessian, pairs, strict=True):
-                    Z.add_gram(total, rows.hessian[pair])
-                for at in range(count):
-                    sums.gradient[at] += Z.transpose_times(rows.gradient[at])
-                    sums.cross_hessian[at] += Z.transpose_times(rows.cross_hessian[at])
+                Z.add_grams(sums.hessian, rows.hessian[*pairs])
+                sums.gradient.add_(Z.transpose_times(rows.gradient.T).T)
+                for total, own in zip(sums.cross_hessian, rows.cross_hessian, strict=True) if entries else ():
+                    total += Z.transpose_times(own)
                 sums.value.add_(rows.value)
                 sums.theta_gradient.add_(rows.theta_gradient)
                 sums.theta_hessian.add_(rows.theta_hessian)
 
-        hessian = b.new_empty(count, width, count, width)
-        for (first, second), total in zip(pairs, sums.hessian, strict=True):
-            hessian[first, :, second] = hessian[second, :, first] = (total + total.T) / 2
+        blocks = b.new_empty(count, count, width, width)
+        blocks[*pairs] = blocks[*pairs.flip(0)] = (sums.hessian + sums.hessian.mT) / 2
         gradient, cross_hessian = sums.gradient.flatten(), sums.cross_hessian.flatten(0, 1)
         if self.lift is not None:
             gradient, cross_hessian = gradient @ self.lift, self.lift.T @ cross_hessian
-        hessian = self._by_u(hessian.view(count * width, -1))
+        hessian = self._by_u(blocks.transpose(1, 2).reshape(count * width, -1))
 
         orders, dtype = self.accuracy
         if factor is not None:
@@ -168,13 +184,12 @@ class Likelihood:
         count, _ = self.shape
         if count == 1:
             return Z.variances(covariance).clamp(min=LEAST_VARIANCE)[None, None]
-        blocks = covariance.matrix.view(*self.shape, *self.shape)
-        rows, columns = torch.tril_indices(count, count, device="cpu").tolist()
-        forms = [Z.quadratic_forms(blocks[k, :, j] + blocks[j, :, k]) for k, j in zip(rows, columns, strict=True)]
-        lower = blocks.new_zeros(count, count, len(forms[0]))
-        lower[rows, columns] = torch.stack(forms) / 2
+        pairs = stacks.pairs(count, covariance.factor.device)
+        blocks = covariance.matrix.view(*self.shape, *self.shape).transpose(1, 2)[*pairs]
+        forms = Z.quadratic_forms((blocks + blocks.mT) / 2)
+        lower = blocks.new_zeros(count, count, forms.shape[1]).index_put_((*pairs,), forms)
         variances = stacks.diagonal(lower)
-        variances += JITTER * variances.mean(1, keepdim=True) + LEAST_VARIANCE
+        variances += JITTER[self.accuracy.dtype] * variances.mean(1, keepdim=True) + LEAST_VARIANCE
         return lower
 
     def _orders_for(self, variances: Tensor, grid: Grid) -> list[int]:
@@ -182,7 +197,8 @@ class Likelihood:
         if self.model.family.least_squares:  # its expectation is in closed form
             return [0]
         widths = self.model.feature_widths(self.hyperparameters.constrain(grid.weights @ grid.theta))
-        return [quadrature_order(float(sd / width)) for sd, width in zip(variances.sqrt(), widths, strict=True)]
+        sds = variances.sqrt() if len(widths) == 1 else variances.sqrt() / COARSER
+        return [quadrature_order(float(sd / width)) for sd, width in zip(sds, widths, strict=True)]
 
     def _summand(self, block: Block, eta: Tensor, covariance: Tensor | None, theta: Tensor) -> Tensor:
         return self._of_block(block, eta, covariance, self.hyperparameters.constrain(theta[:, None]))

@@ -133,8 +133,9 @@ class LogJoint:
 
     def _expand_prior(self, b: Tensor, factor: JointFactor | None, grid_over: GridOver) -> Expansion:
         count = len(self.hyperparameters)
-        value, gradient = b.new_zeros(()), b.new_zeros(self.size + count)
-        row_weights, diagonal = b.new_zeros(len(self.hessian_basis)), torch.zeros_like(b)
+        normals = self.prior.fixed_normals
+        value, gradient = normals.expected_log_prob(b, factor), pad(normals.gradient(b), (0, count))
+        row_weights, diagonal = pad(normals.weights, (len(self.likelihood.basis), 0)), normals.precisions.clone()
         cross, hyper = b.new_zeros(self.size, count), b.new_zeros(count, count)
         for prior, grid, found in self.prior.differentiate(b, factor, grid_over):
             value += found.value

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from torch import Tensor
 
 from pyro_regression.inference.density.expectation import LEAST_VARIANCE, Derivatives, Grid, differentiate
+from pyro_regression.inference.density.fixed_normals import FixedNormals, is_fixed_normal
 from pyro_regression.linalg import stacks
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.model import Hyperparameters, Model, Sites
@@ -54,6 +55,15 @@ class LogPrior:
         priors: list[LinearPrior[Any]] = [*self.on_rows, *self.on_entries]
         return [prior for prior in priors if not prior.density.is_flat]
 
+    @cached_property
+    def fixed_normals(self) -> FixedNormals:
+        return FixedNormals.of(self.on_entries, self.on_rows, self.model.coefficients.unit.new_zeros(self.size))
+
+    @cached_property
+    def others(self) -> list[LinearPrior[Any]]:
+        """The proper priors that are not among those."""
+        return [prior for prior in self.proper if not is_fixed_normal(prior)]
+
     @property
     def has_flat_part(self) -> bool:
         return len(self.proper) < len(self.on_rows) + len(self.on_entries)
@@ -82,7 +92,9 @@ class LogPrior:
 
     def log_probs(self, b: Tensor, theta: Tensor, sites: Sites) -> list[Tensor]:
         """The summands at a batch of points, with θ's log Jacobian. `theta` is (point, 1, θ)."""
-        summands = [prior.log_prob(prior.values(b), sites) for prior in self.proper]
+        summands = [prior.log_prob(prior.values(b), sites) for prior in self.others]
+        if len(self.others) < len(self.proper):
+            summands.append(self.fixed_normals.log_prob(b))
         if of_theta := self._of_hyperparameters(self.model.layout.hyperparameters, theta, sites, with_jacobian=True):
             summands.append(total(of_theta)[:, 0])
         return summands
@@ -90,9 +102,9 @@ class LogPrior:
     def differentiate(
         self, b: Tensor, factor: JointFactor | None, grid_over: GridOver
     ) -> Iterator[tuple[LinearPrior[Any] | None, Grid, Derivatives]]:
-        """Each summand in turn, on a grid over its own hyperparameters. The prior is None for a summand without b."""
+        """Each summand but the fixed Normals, on a grid over its own hyperparameters. One without b has no prior."""
         everything = self.model.layout.hyperparameters
-        for prior in self.proper:
+        for prior in self.others:
             own = everything.subset(prior.density.hyperparameters)
             grid = grid_over(*own.names)
             variance = None

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from pyro_regression.data import Block
-from pyro_regression.linalg.quadrature import HIGHEST_ORDER, cubature, joint_expectation
+from pyro_regression.linalg.dense import eye
+from pyro_regression.linalg.quadrature import HIGHEST_ORDER, LOWEST_ORDER, cubature, joint_expectation
 from pyro_regression.model import Model, Sites
 
-MOST_NODES = 96  # for one row
+MOST_NODES = 64  # for one row
 CLIFF = 100.0  # a fall in one row's log density
 # A linear predictor whose exponential can still be squared; and a parameter's, whose derivatives hold higher powers.
 OVERFLOW, PARAMETER_OVERFLOW = 300.0, 100.0
@@ -34,6 +35,14 @@ def expected_log_probs(
 
     def log_prob(etas: list[Tensor]) -> Tensor:
         return model.distribution(etas, sites, block.conditions).log_prob(block.y)
+
+    if max(orders) == LOWEST_ORDER and len(means) > 1:
+        eta, parameters = model.arguments(means, sites, block.conditions)
+        if (curvature := model.family.curvature(eta)) is not None:  # Taylor's term is then as exact as the nodes
+            identity = eye(len(means), eta)
+            half = covariance * (torch.ones_like(identity).tril() - identity / 2)[..., None]
+            spread = (curvature * half[:, :, None]).sum((0, 1))
+            return model.family.distribution(eta, **parameters).log_prob(block.y) - spread
 
     has_exponential_tails = model.family.link != "identity" or len(means) > 1
     is_softened = has_exponential_tails and max(orders) == HIGHEST_ORDER

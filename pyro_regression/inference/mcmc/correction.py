@@ -92,10 +92,9 @@ class Target(NamedTuple):
         )
 
 
-def correct(log_joint: LogJoint, guide: Estimate, draws: int, generator: torch.Generator, tick: Tick) -> Correction:
+def target_of(log_joint: LogJoint, guide: Estimate, generator: torch.Generator) -> Target:
     subspace = Subspace.of(log_joint, guide)
-    transport = Transport.of(subspace.log_joint, subspace.guide)
-    return sample(Target.of(transport, subspace, generator), Effort(draws), generator, tick)
+    return Target.of(Transport.of(subspace.log_joint, subspace.guide), subspace, generator)
 
 
 def sample(target: Target, effort: Effort, generator: torch.Generator, tick: Tick) -> Correction:

@@ -23,6 +23,7 @@ MUCH_NARROWER = 1.5
 CHECK_NUMBERS, FEWEST_DRAWS, MOST_DRAWS = 2**19, 6, 256
 ENOUGH_DRAWS = 64  # with fewer, it can only find that the error is far below the limit:
 FAR_BELOW = ACCEPTABLE / 20
+CLOSE_CALL = 3  # it takes more than enough only where they put the error within this factor of the limit
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,11 @@ def guide_error(log_joint: LogJoint, loc: Tensor, factor: JointFactor, generator
         return float(squares.nan_to_num(torch.inf).max()) / 2
 
     count = min(max(CHECK_NUMBERS // (log_joint.row_count + log_joint.size), FEWEST_DRAWS), MOST_DRAWS)
-    error = estimate(count)
-    return error if count >= ENOUGH_DRAWS or error < FAR_BELOW else estimate(ENOUGH_DRAWS)
+    error = estimate(min(count, ENOUGH_DRAWS))
+    if count < ENOUGH_DRAWS:
+        return error if error < FAR_BELOW else estimate(ENOUGH_DRAWS)
+    is_close = ACCEPTABLE / CLOSE_CALL < error < ACCEPTABLE * CLOSE_CALL
+    return estimate(count) if is_close and count > ENOUGH_DRAWS else error
 
 
 def narrowing(prior: LogPrior, variances: Tensor, hessian: Hessian) -> float:

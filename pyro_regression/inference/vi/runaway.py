@@ -23,7 +23,7 @@ def floor_against_collapse(mode: Optimum) -> float:
         return 0.0
     if model.information(log_joint.hyperparameters.constrain(mode.estimate.loc[log_joint.size :])) < COLLAPSED:
         return 0.0
-    warn(PERFECT_FIT.format(f"{model.free.names[0]} is as large as rounding allows"))
+    warn(PERFECT_FIT.format(f"{model.free.names[0]} is as extreme as rounding allows"))
     return FLOOR * log_joint.moments.count**0.5
 
 

@@ -19,13 +19,14 @@ FEWEST_ROWS, ROWS_PER_COLUMN = 30_000, 200
 LARGEST_SHARE = 1 / 4  # of the rows: a larger sample would save nothing
 STEPS_ON_SAMPLE = 50
 SLOWEST_CONTRACTION = 0.5
+FULL_STEP_GAIN = 4  # times faster that steps contract with the Hessian of all the rows than with that of a sample
 ONE_STEP_AWAY = 0.05  # posterior sds, from where one full step is enough
 
 
 class WarmStart(NamedTuple):
     estimate: Estimate
     mode: Optimum  # of the sample
-    contraction: float  # of its last steps, which full steps will at least match
+    contraction: float  # that full steps may be expected to have
 
 
 def sample_share(log_joint: LogJoint) -> float | None:
@@ -61,4 +62,4 @@ def _refined(log_joint: LogJoint, mode: Optimum) -> WarmStart:
         contraction = new_length / length if length < torch.inf else 1.0
         length = new_length
         loc = loc + factor.times(whitened)
-    return WarmStart(estimate._replace(loc=loc), mode, contraction)
+    return WarmStart(estimate._replace(loc=loc), mode, contraction / FULL_STEP_GAIN if contraction < 1 else 1.0)

@@ -1,7 +1,8 @@
-"""NUTS on one multilevel model: python group_samplers.py TOOL FILE
+"""NUTS on one model: python formula_samplers.py TOOL FILE
 
-The file is a pickled dict of arrays and priors, from groups.py. Each peer gets the model as brms would write it, with
-centred columns and non-centred effects. It is fitted twice, so that the second fit finds whatever can be cached.
+The file is a pickled dict of arrays and priors, from formula_cases.py. Each peer gets the model with centred columns,
+coefficients in units of their sds, and non-centred effects. It is fitted twice, so that the second fit finds whatever
+can be cached.
 """
 
 import pickle
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from measure import report
+from peer_densities import Functions, log_likelihood
 
 CHAINS, WARM_UP, DRAWS = 2, 1000, 2000  # the last two for each chain
 
@@ -24,17 +26,35 @@ def numpyro_nuts(case):
     import numpyro.distributions as dist
     from numpyro.infer import MCMC, NUTS
 
-    kinds = {"normal": dist.Normal, "half_normal": dist.HalfNormal, "half_cauchy": dist.HalfCauchy, "gamma": dist.Gamma}
+    kinds = {"normal": dist.Normal, "half_normal": dist.HalfNormal, "half_cauchy": dist.HalfCauchy}
+    kinds |= {"gamma": dist.Gamma, "beta": dist.Beta}
+    functions = Functions(
+        jnp, jax.nn.softplus, jax.scipy.special.gammaln, jax.scipy.special.log_ndtr, jax.nn.log_softmax
+    )
 
     def prior(spec):
         return kinds[spec[0]](*map(float, spec[1:]))
 
+    def linear(at, X, means):
+        coef = 0.0
+        if X.size:
+            scaled = dist.Normal(*np.outer(case["prior"][1:], X.std(0)))
+            coef = numpyro.deterministic(f"coef{at}", numpyro.sample(f"_coef{at}", scaled) / X.std(0))
+        if case["cutpoints"]:
+            level = numpyro.sample(
+                "_level", dist.ImproperUniform(dist.constraints.ordered_vector, (), (case["cutpoints"],))
+            )
+            constant = level + jnp.sum(means * coef)
+        else:
+            level = numpyro.sample(f"_level{at}", dist.ImproperUniform(dist.constraints.real, (), ()))
+            constant = level - jnp.sum(means * coef)
+        numpyro.deterministic(f"constant{at}", constant)
+        numpyro.factor(f"constant_prior{at}", prior(case["intercept_prior"]).log_prob(constant).sum())
+        return level, X @ coef if X.size else 0.0
+
     def model():
-        coef = numpyro.sample("coef", prior(case["prior"]).expand([case["X"].shape[1]])) if case["X"].size else 0.0
-        level = numpyro.sample("_level", dist.ImproperUniform(dist.constraints.real, (), ()))
-        intercept = numpyro.deterministic("intercept", level - jnp.sum(case["means"] * coef))
-        numpyro.factor("intercept_prior", prior(case["intercept_prior"]).log_prob(intercept))
-        eta = level + (case["X"] @ coef if case["X"].size else 0.0)
+        (level, eta), *others = (linear(at, *each) for at, each in enumerate(case["designs"]))
+        eta = eta if case["cutpoints"] else eta + level
         for at, (codes, Z) in enumerate(case["groups"]):
             width = Z.shape[1]
             sd = numpyro.sample(f"sd{at}", prior(case["group_sd"]).expand([width]))
@@ -45,16 +65,18 @@ def numpyro_nuts(case):
                 eta += ((effects @ factor.T * sd)[codes] * Z).sum(1)
             else:
                 eta += (effects[:, 0] * sd)[codes]
-        family, parameters = case["family"]
-        extra = [numpyro.sample(k, prior(v)) if isinstance(v, list) else v for k, v in parameters.items()]
+        extra = {k: numpyro.sample(k, prior(v)) if isinstance(v, list) else v for k, v in case["parameters"].items()}
         response = {
-            "Gaussian": lambda: dist.Normal(eta, extra[0] * case["noise"]),
+            "Gaussian": lambda: dist.Normal(eta, extra["sigma"] * case["noise"]),
             "Bernoulli": lambda: dist.Bernoulli(logits=eta),
             "Binomial": lambda: dist.Binomial(case["trials"], logits=eta),
             "Poisson": lambda: dist.Poisson(jnp.exp(eta)),
-            "NegativeBinomial": lambda: dist.NegativeBinomial2(jnp.exp(eta), extra[0]),
-        }[family]()
-        numpyro.sample("y", response, obs=case["y"])
+            "NegativeBinomial": lambda: dist.NegativeBinomial2(jnp.exp(eta), extra["shape"]),
+        }
+        if case["family"] in response and not others:
+            numpyro.sample("y", response[case["family"]](), obs=case["y"])
+        else:
+            numpyro.factor("y", log_likelihood(functions, case, [eta, *map(sum, others)], extra | {"level": level}))
 
     mcmc = MCMC(NUTS(model), num_warmup=WARM_UP, num_samples=DRAWS, num_chains=CHAINS, progress_bar=False)
 
@@ -90,19 +112,34 @@ def nutpie(case):
         "half_normal": (pm.HalfNormal, "sigma"),
         "half_cauchy": (pm.HalfCauchy, "beta"),
         "gamma": (pm.Gamma, "alpha", "beta"),
+        "beta": (pm.Beta, "alpha", "beta"),
     }
+    functions = Functions(pt, pt.softplus, pt.gammaln, lambda x: pm.logcdf(pm.Normal.dist(), x), pt.special.log_softmax)
 
     def prior(spec, name=None, **options):
         kind, *keywords = kinds[spec[0]]
         options |= dict(zip(keywords, spec[1:], strict=True))
         return kind.dist(**options) if name is None else kind(name, **options)
 
+    def linear(at, X, means):
+        coef = 0.0
+        if X.size:
+            scaled = pm.Normal(f"_coef{at}", *np.outer(case["prior"][1:], X.std(0)))
+            coef = pm.Deterministic(f"coef{at}", scaled / X.std(0))
+        if count := case["cutpoints"]:
+            ordered = pm.distributions.transforms.ordered
+            level = pm.Flat("_level", shape=count, transform=ordered, initval=np.linspace(-1, 1, count))
+            constant = level + pt.sum(means * coef)
+        else:
+            level = pm.Flat(f"_level{at}")
+            constant = level - pt.sum(means * coef)
+        pm.Deterministic(f"constant{at}", constant)
+        pm.Potential(f"constant_prior{at}", pm.logp(prior(case["intercept_prior"]), constant).sum())
+        return level, pt.dot(X, coef) if X.size else 0.0
+
     def model():
-        coef = prior(case["prior"], "coef", shape=case["X"].shape[1]) if case["X"].size else 0.0
-        level = pm.Flat("_level")
-        intercept = pm.Deterministic("intercept", level - pt.sum(case["means"] * coef))
-        pm.Potential("intercept_prior", pm.logp(prior(case["intercept_prior"]), intercept))
-        eta = level + (pt.dot(case["X"], coef) if case["X"].size else 0.0)
+        (level, eta), *others = (linear(at, *each) for at, each in enumerate(case["designs"]))
+        eta = eta if case["cutpoints"] else eta + level
         for at, (codes, Z) in enumerate(case["groups"]):
             width = Z.shape[1]
             effects = pm.Normal(f"_standard{at}", shape=(codes.max() + 1, width))
@@ -114,15 +151,18 @@ def nutpie(case):
                 eta += ((effects @ factor.T)[codes] * Z).sum(1)
             else:
                 eta += (effects[:, 0] * prior(case["group_sd"], f"sd{at}"))[codes]
-        family, parameters = case["family"]
-        extra = [prior(spec, name) if isinstance(spec, list) else spec for name, spec in parameters.items()]
-        {
-            "Gaussian": lambda y: pm.Normal("y", eta, extra[0] * case["noise"], observed=y),
+        extra = {k: prior(spec, k) if isinstance(spec, list) else spec for k, spec in case["parameters"].items()}
+        response = {
+            "Gaussian": lambda y: pm.Normal("y", eta, extra["sigma"] * case["noise"], observed=y),
             "Bernoulli": lambda y: pm.Bernoulli("y", logit_p=eta, observed=y),
             "Binomial": lambda y: pm.Binomial("y", case["trials"], logit_p=eta, observed=y),
             "Poisson": lambda y: pm.Poisson("y", pt.exp(eta), observed=y),
-            "NegativeBinomial": lambda y: pm.NegativeBinomial("y", mu=pt.exp(eta), alpha=extra[0], observed=y),
-        }[family](case["y"])
+            "NegativeBinomial": lambda y: pm.NegativeBinomial("y", mu=pt.exp(eta), alpha=extra["shape"], observed=y),
+        }
+        if case["family"] in response and not others:
+            response[case["family"]](case["y"])
+        else:
+            pm.Potential("y", log_likelihood(functions, case, [eta, *map(sum, others)], extra | {"level": level}))
 
     def fit():
         start = time.perf_counter()
