@@ -7,7 +7,8 @@ from scipy import special, stats
 
 import pyro_regression as pr
 
-FAMILIES = list(pr.families.FAMILIES)[:8]
+FAMILIES = ["gaussian", "student_t", "bernoulli", "binomial", "poisson", "negative_binomial", "gamma", "beta"]
+NUMERIC = [name for name in pr.families.FAMILIES if name not in ("ordinal", "categorical")]
 GUIDES = ["delta", "normal", "multivariate_normal"]
 
 
@@ -21,6 +22,8 @@ def simulate(family, rng, rows=150, columns=2):
 def respond(family, eta, rng):
     """y, and the per-row keywords."""
     rows = len(eta)
+    if family not in FAMILIES:
+        return _respond_otherwise(family, eta, rng), {}
     p, mean, trials = special.expit(eta), np.exp(eta), rng.integers(1, 9, rows)
     y = {
         "gaussian": lambda: eta + 0.7 * rng.standard_normal(rows),
@@ -33,6 +36,40 @@ def respond(family, eta, rng):
         "beta": lambda: rng.beta(8 * p, 8 * (1 - p)),
     }[family]()
     return y.astype(float), {"trials": trials.astype(float)} if family == "binomial" else {}
+
+
+def _respond_otherwise(family, eta, rng):
+    if family == "ordinal":
+        return np.digitize(eta + rng.logistic(size=len(eta)), [-1, 0.2, 1.4]) + 1.0
+    if family == "categorical":
+        return np.argmax(np.array([0 * eta, eta, 0.3 - eta]) + rng.gumbel(size=(3, len(eta))), axis=0) + 1.0
+    return scipy_distribution(family, eta, sigma=0.7, shape=2.0, zero=0.3).ppf(rng.random(len(eta)))
+
+
+class WithZeros:
+    """A SciPy distribution with extra zeros or, as a hurdle, with its own zeros replaced."""
+
+    def __init__(self, base, zero, is_hurdle):
+        self.base, self.zero = base, zero
+        self.lost = base.cdf(0) if is_hurdle else 0.0
+        self.kept = (1 - zero) / (1 - self.lost)
+
+    def mean(self):
+        return self.kept * self.base.mean()
+
+    def cdf(self, y):
+        return np.where(y < 0, 0, self.zero + self.kept * (self.base.cdf(y) - self.lost))
+
+    def ppf(self, level):
+        return np.where(level < self.zero, 0, self.base.ppf(((level - self.zero) / self.kept + self.lost).clip(0, 1)))
+
+    def logpdf(self, y):
+        return np.where(y == 0, np.log(self.cdf(0)), np.log(self.kept) + log_density(self.base, y))
+
+
+def log_density(distribution, y):
+    is_discrete = hasattr(getattr(distribution, "dist", None), "logpmf")
+    return distribution.logpmf(y) if is_discrete else distribution.logpdf(y)
 
 
 def make_survey(rng):
@@ -51,7 +88,9 @@ def make_grouped(rng, family="gaussian", rows=120, levels=8):
     return pd.DataFrame({"y": y, "x": x, "g": 10 * (g + 1), "h": np.array(list("abcd"))[h]}), per_row
 
 
-def scipy_distribution(family, eta, sigma=None, df=None, shape=None, precision=None, trials=None):
+def scipy_distribution(family, eta, sigma=None, df=None, shape=None, precision=None, trials=None, zero=None):
+    if (base := family.removeprefix("zero_inflated_").removeprefix("hurdle_")) != family:
+        return WithZeros(scipy_distribution(base, eta, sigma, shape=shape), zero, family.startswith("hurdle"))
     p, mean = special.expit(eta), np.exp(eta)
     return {
         "gaussian": lambda: stats.norm(eta, sigma),
@@ -62,6 +101,8 @@ def scipy_distribution(family, eta, sigma=None, df=None, shape=None, precision=N
         "negative_binomial": lambda: stats.nbinom(shape, shape / (shape + mean)),
         "gamma": lambda: stats.gamma(shape, scale=mean / shape),
         "beta": lambda: stats.beta(precision * p, precision * (1 - p)),
+        "lognormal": lambda: stats.lognorm(sigma, scale=mean),
+        "weibull": lambda: stats.weibull_min(shape, scale=mean / special.gamma(1 + 1 / shape)),
     }[family]()
 
 

@@ -14,6 +14,7 @@ CASES = {  # family, rows, columns, the rows of rank 0, options
     "empty": ("gaussian", 500, 3, 0, {"guide": "delta", "prior": pr.Laplace(scale=0.01)}),
     "wide": ("poisson", 10, 30, 4, {"guide": "delta", "prior": pr.Normal(scale=0.3)}),
     "corrected": ("gamma", 25, 2, 10, {}),
+    "classes": ("categorical", 200, 2, 1, {"guide": "multivariate_normal"}),
     "tall": ("binomial", 130_000, 2, 129_999, {}),
 }
 
@@ -21,7 +22,7 @@ CASES = {  # family, rows, columns, the rows of rank 0, options
 def data(case):
     family, rows, columns, *_ = CASES[case]
     X, y, per_row = simulate(family, np.random.default_rng(0), rows, columns)
-    return {"X": X, "y": y, "offset": X[:, 0] / 9} | per_row
+    return {"X": X, "y": y} | per_row | ({} if family == "categorical" else {"offset": X[:, 0] / 9})
 
 
 class Breaks:

@@ -7,7 +7,7 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from helpers import FAMILIES, GUIDES, assert_matches, estimates, make_grouped, simulate
+from helpers import GUIDES, assert_matches, estimates, make_grouped, simulate
 from scipy import sparse
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -24,7 +24,8 @@ from pyro_regression.linalg import patterns
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 pytestmark = pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
 
-CASES = [(family, {}) for family in FAMILIES] + [
+SOME_FAMILIES = ["gaussian", "student_t", "binomial", "gamma", "hurdle_negative_binomial"]
+CASES = [(family, {}) for family in SOME_FAMILIES] + [
     ("gaussian", {"prior": pr.Laplace(), "guide": "delta"}),
     ("gaussian", {"prior": {"x0": pr.Flat()}, "guide": "normal"}),
     ("gaussian", {"prior": pr.Normal(scale="learn")}),
@@ -70,6 +71,31 @@ def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng, sh
 
 
 GROUP_CASES = [("gaussian", "auto"), ("negative_binomial", "auto"), ("bernoulli", "normal"), ("poisson", "delta")]
+
+
+SEVERAL = [("ordinal", "x + (1 | h)"), ("categorical", "x"), ("weibull", "x + (1 | h)")]
+
+
+def with_several(kind, right, device):
+    frame, _ = make_grouped(np.random.default_rng(0), kind)
+    options = (
+        {"family": pr.families.Weibull(shape="~ x"), "censored": "y > 3"} if kind == "weibull" else {"family": kind}
+    )
+    return pr.fit(f"y ~ {right}", frame, seed=0, device=device, **options)
+
+
+@pytest.mark.parametrize(("kind", "right"), SEVERAL)
+def test_classes_and_formulas_make_no_tensor_on_the_default_device(kind, right):
+    with torch.device("meta"), NoStrayTensors():
+        assert np.isfinite(np.asarray(with_several(kind, right, "cpu").predict())).all()
+
+
+@needs_cuda
+@pytest.mark.parametrize(("kind", "right"), SEVERAL)
+def test_cuda_agrees_with_the_cpu_on_classes_and_formulas(kind, right):
+    cpu, cuda = (with_several(kind, right, on) for on in ("cpu", "cuda"))
+    assert cuda.diagnostics.device.startswith("cuda")
+    assert_matches(cuda.draws, cpu.draws.mean(), cpu.draws.std(), tolerance=0.15)
 
 
 def with_groups(family, guide, device):

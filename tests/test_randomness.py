@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import FAMILIES, simulate
+from helpers import simulate
 from scipy import sparse
 
 import pyro_regression as pr
@@ -78,7 +78,7 @@ def test_two_models_get_other_prior_draws(linear):
     )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", pr.families.FAMILIES)
 def test_predictions_never_touch_torchs_generator(family, rng):
     X, y, per_row = simulate(family, rng, rows=30)
     fit, state = pr.fit(X, y, family=family, guide="multivariate_normal", draws=50, **per_row), torch.get_rng_state()

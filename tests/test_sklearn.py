@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
-from sklearn.linear_model import BayesianRidge
+from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -48,6 +48,21 @@ def test_regressor_is_the_fit(linear):
     np.testing.assert_allclose(mean, estimator.intercept_ + X @ estimator.coef_)
     np.testing.assert_allclose(sd, estimator.fit_.predict_draws(X).std(0), rtol=0.05)
     assert abs(estimator.fit_.coef["c"]) < 1e-6
+
+
+@pytest.mark.parametrize("family", [None, "ordinal", pr.families.Categorical(classes=["mid", "top", "low"])])
+def test_several_classes(family, rng):
+    X = rng.standard_normal((3000, 2))
+    labels = np.array(["low", "mid", "top"])[np.digitize(X[:, 0] + rng.logistic(size=3000), [-1, 1])]
+    family = pr.families.Ordinal(classes=["low", "mid", "top"]) if family == "ordinal" else family
+    ours, peer = (
+        BayesianClassifier(family, pr.Normal(), random_state=0).fit(X, labels),
+        LogisticRegression().fit(X, labels),
+    )
+    np.testing.assert_allclose(ours.predict_proba(X[:50]), peer.predict_proba(X[:50]), atol=0.06)
+    if len(ours.coef_) > 1:
+        np.testing.assert_allclose(ours.coef_ - ours.coef_.mean(0), peer.coef_, atol=0.01)
+        np.testing.assert_allclose(ours.intercept_ - ours.intercept_.mean(), peer.intercept_, atol=0.01)
 
 
 def test_search_in_parallel(linear):

@@ -36,9 +36,9 @@ def values_of(labels: Labels) -> tuple[float, ...]:
     return tuple(map(float, labels if are_rising_numbers(labels) else range(len(labels))))
 
 
-def as_labels(labels: Labels, positions: np.ndarray) -> np.ndarray:
-    """Numbers stay numbers, and all else becomes objects."""
-    return pd.Index(labels, tupleize_cols=False).to_numpy()[positions]
+def labelled(values: np.ndarray, labels: Labels) -> np.ndarray:
+    """What these values stand for."""
+    return pd.Index(labels, tupleize_cols=False).to_numpy()[np.searchsorted(values_of(labels), values)]
 
 
 def merged(parts: Iterable[Labels | None], holder: str) -> Labels | None:

@@ -43,7 +43,7 @@ class Family:
     has_cutpoints: ClassVar[bool] = False  # in place of an intercept. `cutpoints` is then a keyword
     has_predictor_per_class: ClassVar[bool] = False
     mean_needs_parameters: ClassVar[bool] = False
-    open_ended: ClassVar[tuple[str, ...]] = ()  # parameters whose likelihood levels off as they grow
+    open_ended: ClassVar[tuple[str, ...]] = ()  # parameters whose likelihood levels off at one end
     # Whether the log density's features in `eta` are as wide as the noise that `information` measures, and not 1.
     # Under the identity link they always are.
     has_noise_scale: ClassVar[bool] = False

@@ -211,7 +211,7 @@ class ZeroInflated(_WithZeros):
         super().__post_init__()
         if not self._has_counts:
             raise ValueError(f"{self.base.title} has no zeros of its own to inflate; use pr.families.Hurdle.")
-        self._set(log_concave=False)
+        self._set(log_concave=False, open_ended=self.open_ended + (("zero",) if "zero" in self.formulas else ()))
 
     def distribution(self, eta: Tensor, zero: Tensor, **parameters: Tensor) -> dist.Distribution:
         return _Inflated(self.base, eta, zero, parameters)

@@ -13,6 +13,7 @@ from pyro_regression.model.terms import Coefficients, Intercept
 from pyro_regression.tensors import EPSILON
 
 USE_A_PRIOR = "use a proper prior such as the default pr.Normal()"
+IMPROPER = "makes the posterior improper. The draws cover only the region of its mode."
 PERFECT_FIT = "The model fits y exactly, so {}. Is y constant, or is it among the columns?"
 
 FEWEST_FOR_A_FLAT_SD = 4  # levels (Gelman 2006)
@@ -31,7 +32,10 @@ def check_design(model: Model, moments: Moments, posterior: bool) -> None:
         if moments.count <= flat_counts[0] + int(posterior):
             raise ValueError(f"There are too few rows to estimate {name} under a flat prior; give it a proper one.")
         if posterior and name in model.family.open_ended:
-            warn(f"A flat prior on {name} makes the posterior improper. The draws cover only the region of its mode.")
+            warn(f"A flat prior on {name} {IMPROPER}")
+    for predictor, count in zip(model.layout.predictors, flat_counts, strict=True):
+        if posterior and count and predictor.name in model.family.open_ended:
+            warn(f"A flat prior in the formula of {predictor.name} {IMPROPER}")
     cutpoints = model.layout.cutpoints
     if cutpoints is not None and cutpoints.has_flat_prior and not cutpoints.density.weights.all():
         raise ValueError(

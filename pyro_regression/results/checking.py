@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pyro_regression.alerts import warn
 from pyro_regression.data import Rows
-from pyro_regression.data.labels import values_of
+from pyro_regression.data.labels import labelled
 from pyro_regression.hardware import CPU
 from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS
 from pyro_regression.results.io.export import as_arviz, data_tree
@@ -94,10 +94,7 @@ def _has_same_response(first: Rows, second: Rows) -> bool:
     """Two fits may hold the same classes in different orders."""
     if first.labels is None or second.labels is None:
         return _are_close(first.vectors["y"], second.vectors["y"])
-    own, other = (
-        np.array(list(map(str, rows.labels or ())))[np.searchsorted(values_of(rows.labels or ()), rows.vectors["y"])]
-        for rows in (first, second)
-    )
+    own, other = (labelled(rows.vectors["y"].numpy(), rows.labels or ()).astype(str) for rows in (first, second))
     return np.array_equal(own, other) or _are_close(first.vectors["y"], second.vectors["y"])
 
 

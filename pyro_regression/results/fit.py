@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.data import Data, Rows
-from pyro_regression.data.labels import as_labels
+from pyro_regression.data.labels import labelled
 from pyro_regression.data.structure import Groups
 from pyro_regression.families import Family
 from pyro_regression.randomness import derived_seed
@@ -78,7 +78,7 @@ class Fit(Result):
             columns = pd.MultiIndex.from_product([BOUNDS, self.classes])
             return pd.DataFrame(bounds.swapaxes(1, 2).reshape(len(rows), len(columns)), rows.index, columns)
         if len(self.classes) and kind == "response":
-            bounds = as_labels(self.model.family.labels, bounds)
+            bounds = labelled(bounds, self.model.family.labels)
         return pd.DataFrame(bounds, rows.index, BOUNDS, copy=False)
 
     def predict_draws(

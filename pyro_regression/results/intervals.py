@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.data import Block, Rows
+from pyro_regression.data.labels import values_of
 from pyro_regression.hardware import CPU
 from pyro_regression.linalg.quadrature import product_quadrature
 from pyro_regression.randomness import Seeded, derived_seed
@@ -27,7 +28,7 @@ IN_EACH_TAIL, MOST_REPEATS = 200, 1000  # simulated responses, and how many of t
 
 
 def intervals(predictor: Predictor, rows: Rows, kind: Kind, tail: float, seed: int) -> np.ndarray:
-    """The quantiles at `tail` and at 1 − `tail`, in a last dimension. Of an ordinal response, the classes' places."""
+    """The quantiles at `tail` and at 1 − `tail`, in a last dimension."""
     draws_of, levels, family = predictor.of_kind(kind), (tail, 1 - tail), predictor.model.family
     if kind != "response":
         return predictor.over(rows, lambda block: _sample_quantiles(draws_of(block), levels))
@@ -37,7 +38,8 @@ def intervals(predictor: Predictor, rows: Rows, kind: Kind, tail: float, seed: i
             "intervals for those."
         )
     if family.labels:
-        return (predictor.expected(rows).cumsum(1)[:, :-1, None] < levels).sum(1)
+        positions = (predictor.expected(rows).cumsum(1)[:, :-1, None] < levels).sum(1)
+        return np.array(values_of(family.labels))[positions]
 
     with workspace(0):
         response = _Response(predictor, levels)

@@ -13,7 +13,7 @@ from torch.distributions import Distribution
 
 from pyro_regression.alerts import listing
 from pyro_regression.data import Block, Rows
-from pyro_regression.data.labels import as_labels, values_of
+from pyro_regression.data.labels import labelled
 from pyro_regression.families.links import LINKS
 from pyro_regression.hardware import CPU
 from pyro_regression.linalg import stacks
@@ -98,7 +98,7 @@ class Predictor:
 
     def labelled_draws(self, rows: Rows, kind: Kind, seed: int) -> np.ndarray:
         draws, labels = self.draws(rows, kind, seed), self.model.family.labels
-        return as_labels(labels, np.searchsorted(values_of(labels), draws)) if labels and kind == "response" else draws
+        return labelled(draws, labels) if labels and kind == "response" else draws
 
     def arguments(self, block: Block) -> tuple[Tensor, dict[str, Tensor]]:
         """Of the family's methods, without any censoring."""

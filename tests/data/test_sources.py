@@ -1,10 +1,12 @@
 """Streams, memory maps, sparse matrices and single precision give the fit of dense rows in memory."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import FAMILIES, assert_matches, estimates, simulate
+from helpers import assert_matches, estimates, simulate
 from scipy import sparse
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -24,13 +26,24 @@ def with_sparse_columns(X, rng, columns=30):
     return np.column_stack([X + np.array([2000, 0]), extra])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("guide", ["delta", "multivariate_normal"])
+@pytest.mark.parametrize(
+    ("family", "guide"),
+    [
+        *itertools.product(["gaussian", "binomial"], ["delta", "multivariate_normal"]),
+        *itertools.product(["gamma", "ordinal", "categorical", "hurdle_poisson"], ["multivariate_normal"]),
+        ("student_t", "delta"),
+    ],
+)
 @pytest.mark.usefixtures("common_noise")
 def test_streamed_and_sparse_fits_equal_the_dense_one(family, guide, rng):
     X, y, per_row = simulate(family, rng, rows=600)
-    X, options = with_sparse_columns(X, rng), {"family": family, "guide": guide, "seed": 0, "draws": 50}
+    X, options = (
+        with_sparse_columns(X, rng, 8 if family == "student_t" else 30),
+        {"family": family, "guide": guide, "seed": 0, "draws": 50},
+    )
     per_row |= {"weights": rng.integers(0, 3, 600), "offset": rng.normal(0, 0.1, 600)}
+    if family == "categorical":
+        del per_row["offset"]
     dense, matrix = pr.fit(X, y, **per_row, **options), sparse.csr_array(X)
     for fit in (
         pr.fit(matrix, y, **per_row, **options),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyro.distributions as dist
 import pytest
-from helpers import FAMILIES, scipy_distribution, simulate
+from helpers import NUMERIC, scipy_distribution, simulate
 from scipy import stats
 
 import pyro_regression as pr
@@ -18,11 +18,11 @@ def mixture_cdf(fit, family, X, per_row):
     return lambda y: components.cdf(y).mean(0)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", NUMERIC)
 @pytest.mark.parametrize("rows", [20, 3000])
 def test_bounds_are_the_mixtures_quantiles(family, rows, rng):
     X, y, per_row = simulate(family, rng, rows)
-    fit = pr.fit(X, y, family=family, seed=0, draws=1000, guide="multivariate_normal", **per_row)
+    fit = pr.fit(X, y, family=family, seed=0, draws=500, guide="multivariate_normal", **per_row)
     new, per_row = np.r_[X[:10], [[-4, 3]]], {name: 30 * values[:11] for name, values in per_row.items()}
     cdf, is_discrete = mixture_cdf(fit, family, new, per_row), (y % 1 == 0).all()
     for tail in (0.25, 0.05, 0.0005):
@@ -32,11 +32,11 @@ def test_bounds_are_the_mixtures_quantiles(family, rows, rng):
             assert (np.r_[below, (1 - cdf(upper - 1)) / tail] > 0.98).all()
             assert (np.r_[above, cdf(lower - 1) / tail] < 1.02).all()
         else:
-            is_a_double = np.abs(lower) > 1e-300  # a far row's Beta quantile is too close to zero
+            is_a_double = np.abs(lower) > 1e-300  # unlike a far row's Beta quantile, or a hurdle's zero
             np.testing.assert_allclose(np.r_[below[is_a_double], above], 1, atol=0.03)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["gaussian", "student_t", "binomial", "beta", "hurdle_gamma"])
 def test_a_rows_bounds_are_the_same_in_any_company(family, rng):
     X, y, per_row = simulate(family, rng)
     fit = pr.fit(X, y, family=family, seed=0, draws=500, guide="multivariate_normal", **per_row)

@@ -19,7 +19,7 @@ def test_intervals_equal_least_squares_far_from_the_origin(rng):
         assert np.diff(found).argmin() == 1 or kind == "response"
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "weibull", "hurdle_lognormal", "zero_inflated_poisson"])
 def test_intervals_cover_held_out_rows(family, rng):
     X, y, per_row = simulate(family, rng, rows=12_000)
     train, test = (

@@ -35,6 +35,7 @@ LAST_RESORT = 3e6  # up to which exact draws replace those of a poor emulator
 # Exact draws hold every effect in every proposal, so these many are the most for a first choice and for a last resort.
 FEW_EFFECTS, MOST_EXACT_EFFECTS = 4000, 20_000
 
+SHORT_LEVEL = 20  # rows, on average
 ACCEPTABLE = 0.05  # an emulator's error
 MODE_TOLERANCE = 1e-10
 PERFECT = 100  # times their floor: residuals that are only rounding errors
@@ -79,14 +80,19 @@ def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator
     problem = peak.marginal.working.problem
     cost, is_gaussian = _cost(problem), problem.model.family.least_squares
     if _is_small(problem):
-        if exact := draw_exactly(peak, count, so_far, generator, bar, with_chains=cost <= CHAIN_COST):
+        if exact := draw_exactly(
+            peak, count, so_far, generator, bar, with_chains=cost <= CHAIN_COST or _misleads_ep(problem)
+        ):
             return exact
         peak = find_shape(problem, peak.marginal.theta, FOR_A_GUIDE, Budget()).peak
 
     found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, count, generator, bar.update)
     is_good = peak.converged and found.error <= ACCEPTABLE
-    is_affordable = cost <= LAST_RESORT and problem.design.structure.size <= MOST_EXACT_EFFECTS
-    if not is_good and is_affordable and (exact := draw_exactly(peak, count, so_far, generator, bar, with_chains=True)):
+    if (
+        not is_good
+        and _is_affordable(problem)
+        and (exact := draw_exactly(peak, count, so_far, generator, bar, with_chains=True))
+    ):
         return exact
     method: Method = "marginal" if is_gaussian else "ep"
     report = replace(so_far.diagnostics, method=method, converged=peak.converged, guide_error=found.error)
@@ -103,7 +109,18 @@ def _cost(problem: Problem) -> float:
 
 def _is_small(problem: Problem) -> bool:
     is_cheap = _cost(problem) <= (CHEAP if problem.model.family.least_squares else EXACT_COST)
-    return is_cheap and problem.design.structure.size <= FEW_EFFECTS
+    has_few_effects = problem.design.structure.size <= FEW_EFFECTS
+    return (is_cheap and has_few_effects) or (_misleads_ep(problem) and _is_affordable(problem))
+
+
+def _is_affordable(problem: Problem) -> bool:
+    return _cost(problem) <= LAST_RESORT and problem.design.structure.size <= MOST_EXACT_EFFECTS
+
+
+def _misleads_ep(problem: Problem) -> bool:
+    """Short levels tie a row's linear predictors together in ways that its tilts, and a Normal b, miss."""
+    is_short = len(problem.design) < SHORT_LEVEL * problem.design.factors[0].levels
+    return is_short and len(problem.model.layout.predictors) > 1
 
 
 def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Outcome:

@@ -35,7 +35,7 @@ from pyro_regression.tensors import PIECE_NUMBERS, total
 ORDERS = ((0.1, 2), (0.3, 3), (0.7, 5), (1.2, 8), (2.0, 16))
 # For each entry of z and for ξ, by the entries of z. Any further effects of a level count among the rest.
 MOST_NODES = {1: (HIGHEST_ORDER, 6), 2: (16, 5, 2), 3: (8, 4, 3, 2)}
-MOST_FOR_OTHERS = 32  # nodes for all of ξ
+MOST_FOR_OWN, MOST_FOR_OTHERS = 30, 6  # nodes for all of z, where there are several linear predictors, and for all of ξ
 NEGLIGIBLE = 0.1  # `other`, as a share of `own`, that needs no nodes
 NOT_CONCAVE = 0.5  # how much finer the features are taken to be, where a tilt may have several modes
 TYPICAL = 0.99  # the quantile of the rows' sds that sets the orders
@@ -71,10 +71,12 @@ class RowNodes(NamedTuple):
         given = conditional.given(b)
         (mean,) = design.times(given[:, :-1], conditional.mean_effects(b))
 
+        # Several linear predictors may each have a term of the finest factor.
         finest, size = design.factors[0], design.structure.size
-        width = min(finest.shape.width, max(MOST_NODES))
-        unit_noise = pad(eye(width, b).repeat_interleave(finest.levels, dim=1), (0, size - width * finest.levels))
-        own = finest.times(of_effects.effects(unit_noise, 0 * given.expand(width, -1))[0])
+        terms = [each for each in design.factors[: len(design.structure.nested)] if each.levels == finest.levels]
+        width = min(sum(each.shape.width for each in terms), max(MOST_NODES))
+        effects = of_effects.effects(_unit_noise(terms, size)[:width], 0 * given.expand(width, -1))
+        own = total([each.times(own) for each, own in zip(terms, effects, strict=False)])
         other = stacks.cholesky(covariance - stacks.outer(own, own)).transpose(0, 1)
 
         features = torch.cat([b.new_ones(1) * each for each in model.feature_widths(conditional.sites)])
@@ -154,11 +156,16 @@ class RowNodes(NamedTuple):
         return by_level.logsumexp(0).sum(), shift, covariance, scores.sum(0), stacks.outer(scores, centred)
 
     def _shared(self, precision: Tensor, finest: Indexed) -> Tensor:
-        """A far outlier's precision is negative. That is taken from its level's other rows, which keeps their sum."""
+        """A far outlier's precision is negative. That is taken from its level's other rows, which keeps their sum.
+
+        A linear predictor that the levels do not move takes it from all the rows.
+        """
         diagonal, own_variance = stacks.diagonal(precision), self.own.square().sum(0)
         both = torch.stack([diagonal, diagonal.clamp(min=0)])
-        wanted, positive = summed(both * (own_variance + stacks.LEAST_PIVOT), finest.codes, finest.levels)
-        shares = (wanted / positive).nan_to_num(1).clamp(NARROWEST, 1)
+        wanted, positive = summed(both * own_variance, finest.codes, finest.levels)
+        overall = (both[0].sum(1) / both[1].sum(1))[:, None]
+        shares = torch.where(own_variance.any(1, keepdim=True), wanted / positive, overall)
+        shares = shares.nan_to_num(1).clamp(NARROWEST, 1)
         return stacks.with_diagonal(precision, both[1] * shares[:, finest.codes])
 
     def _over_other(self, errors: Tensor) -> Tensor:
@@ -166,7 +173,8 @@ class RowNodes(NamedTuple):
 
     @property
     def _own_rule(self) -> tuple[Tensor, Tensor]:
-        return product_quadrature(self.orders[: len(self.own)], self.mean.device)
+        orders, device = self.orders[: len(self.own)], self.mean.device
+        return product_quadrature(orders, device) if len(self.mean) == 1 else cubature(orders, MOST_FOR_OWN, device)
 
     @property
     def _other_rule(self) -> tuple[Tensor, Tensor]:
@@ -182,6 +190,12 @@ class RowNodes(NamedTuple):
             of_z, of_xi = torch.tensordot(z, self.own[..., rows], 1), torch.tensordot(xi, self.other[..., rows], 1)
             codes = problem.design.factors[0].codes[rows] - levels.start
             yield _Piece(rows, codes, len(levels), of_z[:, None, None] + of_xi[:, None])
+
+
+def _unit_noise(terms: list[Indexed], size: int) -> Tensor:
+    """(column, effect): for each column of these first factors, a noise of 1 at every level."""
+    columns = eye(sum(each.shape.width for each in terms), terms[0].columns).repeat_interleave(terms[0].levels, dim=1)
+    return pad(columns, (0, size - columns.shape[1]))
 
 
 def _resolved(covariance: Tensor, before: Tensor) -> Tensor:

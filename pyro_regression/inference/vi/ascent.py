@@ -145,7 +145,8 @@ def _has_converged(state: State, goal: Goal) -> bool:
 
 def _improves(there: Evaluation, here: Evaluation) -> bool:
     """Close to the optimum the ELBO's changes drown in its own error, and the step's length tells more."""
-    if here.distance < NEGLIGIBLE and there.distance < here.distance:
+    is_close = here.distance < (NEGLIGIBLE if here.estimate.factor is None else NEAR)
+    if is_close and there.distance < here.distance:
         return True
     return there.value > here.value + VALUE_ROUNDING * abs(here.value)
 

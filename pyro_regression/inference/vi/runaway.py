@@ -13,6 +13,7 @@ RUNAWAY_RATIO = 1e4
 LEAST_MOVE = 1e-3  # and by at least this much.
 SETTLED = 1e-5  # of an entry of b, or of 1
 QUADRATIC_CONVERGENCE = 0.05  # a contraction that only a finite maximum gives: on the way to infinity it is 0.6
+NO_INFORMATION = 1e-4  # of all the rows together, where one coin toss has 0.25
 INVOLVED = 0.01  # the share of the step's largest entry from which a column is named
 
 
@@ -43,11 +44,21 @@ def runs_away(mode: Optimum) -> bool:
     )
 
 
+def _has_run_away(mode: Optimum) -> bool:
+    """Cutpoints spread with the coefficients, in steps of their logarithm. They soon leave the rows no information."""
+    of_rows = mode.last.expansion.hessian.root[: len(mode.log_joint.likelihood.basis)]
+    return mode.log_joint.model.layout.cutpoints is not None and bool(of_rows[:, 0].square().sum() < NO_INFORMATION)
+
+
 def require_finite_maximum(mode: Optimum) -> None:
-    if not runs_away(mode):
+    if _has_run_away(mode):
+        step = mode.last.estimate.loc
+    elif runs_away(mode):
+        step = mode.last.full_step.loc - mode.last.estimate.loc
+    else:
         return
     layout = mode.log_joint.model.layout
-    step = (mode.last.full_step.loc - mode.last.estimate.loc)[: layout.size].abs()
+    step = step[: layout.size].abs()
     involved = dict(zip(layout.terms, (step > INVOLVED * step.max()).split(layout.sizes), strict=True))
     running = listing(title for term in layout.coefficients for title in compress(term.titles, involved[term].tolist()))
     constants = [name for term, own in involved.items() if own.any() for name in term.entry_names]

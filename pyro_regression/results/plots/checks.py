@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyro_regression.data import Rows
-from pyro_regression.data.labels import as_labels, values_of
+from pyro_regression.data.labels import labelled
 from pyro_regression.results.checking import is_censored, require_measured
 from pyro_regression.results.plots.canvas import add_legend, axes_for, dots, literal, shown
 from pyro_regression.results.plots.distributions import bin_edges, class_shares, histograms, tail_curves
@@ -40,7 +40,7 @@ def plot_ppc(
         ax.set_xlabel(literal(fit.model.response))
     else:
         if labels:
-            y, replicates = (as_labels(labels, np.searchsorted(values_of(labels), each)) for each in (y, replicates))
+            y, replicates = labelled(y, labels), labelled(replicates, labels)
         observed, values = float(statistic(y)), np.array([statistic(replicate) for replicate in replicates], float)
         ax.hist(values, list(bin_edges(values, 30)), alpha=0.5, label="replicates")
         ax.axvline(

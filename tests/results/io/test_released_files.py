@@ -54,7 +54,9 @@ def test_results_and_predictions_are_those_of_the_release(path, saved_again, tmp
 def test_model_has_the_density_of_the_release(path):
     model, expected = pr.load(path).model, answers(path)
     sites = {name: tensor(value) for name, value in expected["estimates"].items()}
-    trace = pyro.poutine.trace(pyro.condition(model, sites)).get_trace(tensor(expected["X"]), tensor(expected["y"]))
+    trace = pyro.poutine.trace(pyro.condition(model, sites)).get_trace(
+        expected["X"], expected["y"], **expected.get("per_row", {})
+    )
     assert trace.log_prob_sum().item() == pytest.approx(expected["log_density"])
 
 

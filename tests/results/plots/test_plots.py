@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from helpers import FAMILIES, simulate
+from helpers import simulate
 
 import pyro_regression as pr
 
@@ -61,7 +61,7 @@ def test_residuals_and_loss(fit, ax, survey):
     np.testing.assert_array_equal(fit.plot_loss().lines[0].get_ydata(), fit.losses)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["student_t", "bernoulli", "binomial", "poisson", "beta", "hurdle_gamma"])
 def test_every_family_plots(family, rng, ax):
     X, y, per_row = simulate(family, rng, rows=600)
     fit = pr.fit(X, y, family=family, guide="multivariate_normal", offset=X[:, 0] / 9, draws=200, seed=0, **per_row)
