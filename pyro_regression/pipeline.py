@@ -163,9 +163,8 @@ def run(built: Built, guide: Callable[..., Any], placed: Placed, settings: Setti
     draws = outcome.draws | derived
     estimates = outcome.estimates | {name: values.mean() for name, values in derived.items()}
     weight = placed.moments.count if "weights" in rows.given else None
-    censored = (
-        int(rows.vectors["censored"].count_nonzero()) if isinstance(rows, Rows) and "censored" in rows.given else None
-    )
+    sides = rows.vectors.get("censored") if isinstance(rows, Rows) else None
+    censored = None if sides is None else (int((sides > 0).sum()), int((sides < 0).sum()))
     return Fit(
         model=model,
         guide=guide,

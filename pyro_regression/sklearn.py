@@ -19,7 +19,8 @@ except ImportError as error:
 from pyro_regression import api
 from pyro_regression.alerts import AliasingWarning, silenced
 from pyro_regression.data import Data
-from pyro_regression.data.labels import tidy
+from pyro_regression.data.inputs import as_series
+from pyro_regression.data.labels import Labels, read_labels
 from pyro_regression.families import Family, as_family
 from pyro_regression.model import InterceptPrior, PriorSpec
 from pyro_regression.priors import Normal
@@ -86,6 +87,14 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         return self.fit_.predict(X), self.fit_.posterior("an sd").sds(self.fit_.model.new_rows(X))
 
 
+def _declared_order(y: Data) -> Labels | None:
+    """Of an ordered pandas Categorical or a polars Enum, which scikit-learn's validation would lose."""
+    if type(getattr(y, "dtype", None)).__name__ not in ("CategoricalDtype", "Enum"):
+        return None
+    _, labels, is_ordered = read_labels(as_series(y, "y", len(y)))
+    return labels if is_ordered else None
+
+
 @dataclass(repr=False, eq=False)
 class BayesianClassifier(ClassifierMixin, _Estimator):
     """Bayesian classification. By default `family` is "bernoulli" for two classes, and "categorical" for more."""
@@ -95,6 +104,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         if self.family is not None and not as_family(self.family).takes_labels:
             raise ValueError(f"A classifier's family must be Bernoulli, categorical or ordinal, not {self.family!r}.")
+        order = _declared_order(y)
         X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
@@ -102,7 +112,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
             raise ValueError(f"y must have two or more classes, but has one class, {classes[0]!r}.")
         family = as_family(self.family or ("bernoulli" if len(classes) == 2 else "categorical"))
         if family.takes_many_labels:
-            self._fit(X, y, sample_weight, family=family)
+            self._fit(X, y, sample_weight, family=family.with_labels(order) if family.has_cutpoints else family)
         elif len(classes) == 2:
             self._fit(X, codes, sample_weight, family=family)
         else:
@@ -110,11 +120,12 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
                 f"Only binary classification is supported by {family.title}; y has {len(classes)} classes."
             )
 
-        self.classes_ = classes
+        without_rows = [label for label in self.fit_.classes if label not in set(classes.tolist())]
+        self.classes_ = np.union1d(classes, without_rows) if without_rows else classes
         self.coef_, self.intercept_ = np.array([self.fit_.coef]), np.array([self.fit_.intercept])
         if family.has_predictor_per_class:
-            self.coef_ = self._by_class(self.fit_.coef).to_numpy().T
-            self.intercept_ = self._by_class(self.fit_.intercept.to_frame().T).to_numpy()[0]
+            self.coef_ = self._by_class(self.fit_.coef).T
+            self.intercept_ = self._by_class(self.fit_.intercept.to_frame().T)[0]
         return self
 
     def predict_proba(self, X: Data) -> np.ndarray:
@@ -122,16 +133,17 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         X = self._checked(X)
         predicted = self.fit_.predict(X)
         if len(self.fit_.classes):
-            return self._by_class(predicted).to_numpy()
+            return self._by_class(predicted)
         return np.column_stack([1 - predicted, predicted])
 
     def predict(self, X: Data) -> np.ndarray:
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
-    def _by_class(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _by_class(self, frame: pd.DataFrame) -> np.ndarray:
         """In the order of `classes_`, with zeros for the baseline."""
-        return frame.reindex(columns=list(map(tidy, self.classes_)), fill_value=0.0)
+        columns = dict(frame.items())  # in which, unlike in an index, True is 1
+        return np.column_stack([columns.get(label, np.zeros(len(frame))) for label in self.classes_.tolist()])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

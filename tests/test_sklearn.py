@@ -104,3 +104,22 @@ def test_progress_reaches_the_fit(linear, progress, monkeypatch):
     monkeypatch.setattr(runner, "progress_bar", lambda asked, name: shown.append(asked) or progress_bar(False, name))
     BayesianRegressor(prior=pr.Normal(), guide="delta", progress=progress).fit(*linear)
     assert shown == [progress]
+
+
+@pytest.mark.parametrize("labels", [[2, 0, 1, 7], ["low", "mid", "high", "top"]])
+def test_an_ordinal_classifier_keeps_the_declared_order_and_a_class_without_rows(labels, rng):
+    X = rng.standard_normal((200, 1))
+    y = pd.Series(pd.Categorical.from_codes(np.digitize(X[:, 0] + rng.logistic(size=200), [-1, 1]), labels, True))
+    options = {"family": "ordinal", "prior": pr.Normal(), "guide": "delta"}
+    classifier = BayesianClassifier(**options).fit(X, y)
+    assert list(classifier.classes_) == sorted(labels)
+    np.testing.assert_allclose(classifier.predict_proba(X), pr.fit(X, y, **options).predict(X)[sorted(labels)])
+
+
+def test_boolean_classes_are_zero_and_one(linear):
+    X, y = linear
+    classifier = BayesianClassifier(family="categorical", prior=pr.Normal(), guide="delta")
+    expected = clone(classifier).fit(X, (y > 7).astype(int))
+    np.testing.assert_allclose(classifier.fit(X, y > 7).coef_, expected.coef_)
+    assert classifier.coef_[1].all()
+    assert classifier.predict(X).dtype == bool

@@ -44,7 +44,7 @@ def _named(family: str | Family) -> Family:
     if not isinstance(family, str):
         raise TypeError(f"family must be a name or an object such as pr.families.Gaussian(), not {family!r}.")
     if family not in FAMILIES:
-        raise ValueError(f"There is no family {family!r}; choose from {listing(FAMILIES)}.")
+        raise ValueError(f"There is no family {family!r}; choose from {listing(FAMILIES, len(FAMILIES))}.")
     return FAMILIES[family]()
 
 

@@ -1,7 +1,7 @@
 """Responses that are known only to lie beyond a bound. Such a row counts by the probability of that tail."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pyro.distributions as dist
 import torch
@@ -51,7 +51,7 @@ class Censored(Wrapper):
         return self.base.sample(eta, **parameters)
 
     def typical(self, responses: Responses) -> Typical:
-        (exact,) = responses.sums(1, lambda block, y: [torch.as_tensor(block.censored) == 0])
+        (exact,) = responses.sums(1, lambda block, y: [cast(Tensor, block.censored) == 0])
         if not exact:
             raise ValueError(
                 "Every row is censored, so no response is known. censored= is 0 or False where y is exact; "

@@ -63,6 +63,11 @@ def _priors_of(predictor: LinearPredictor, own: Table, spec: Specification, tabl
     for key in sorted(spec.prior, key=lambda key: _owner(key, spec, main) is not None):
         name, owner = str(key), _owner(key, spec, main)
         if owner is None:
+            if predictor.is_class and _is_of_no_class(name, main):
+                raise ValueError(
+                    f"prior names {key!r}, but the classes with coefficients are {listing(spec.family.predictors)}. "
+                    f"The baseline {spec.family.labels[0]!r} has none."
+                )
             is_of_parameters = name not in main.columns_by_name and _is_in_a_submodel(name, table)
             is_main = predictor.name is None or predictor.is_class
             if name in own.columns_by_name if is_of_parameters else is_main:
@@ -83,6 +88,12 @@ def _owner(key: object, spec: Specification, main: Table) -> str | None:
     if text in main.columns_by_name or not text.endswith("]"):
         return None
     return next((name for name in spec.family.predictors if name and text.startswith(f"{name}[")), None)
+
+
+def _is_of_no_class(name: str, main: Table) -> bool:
+    """Whether a name that no class owns is written as a class's column, like baseline[x]."""
+    column = name.partition("[")[2].removesuffix("]")
+    return name not in main.columns_by_name and column in main.columns_by_name
 
 
 def _is_in_a_submodel(name: str, table: Table) -> bool:

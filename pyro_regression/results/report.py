@@ -90,7 +90,9 @@ def _heading(fit: Result) -> Iterator[str]:
     if sample.weight is not None:
         line += f", total weight {sample.weight:,.10g}"
     if sample.censored is not None:
-        line += f", {sample.censored:,} censored"
+        right, left = sample.censored
+        line += f", {right:,} right-censored" if right or not left else ""
+        line += f", {left:,} left-censored" if left else ""
     if sample.labels is not None:
         line += f", modelling {sample.labels[1]!r} against {sample.labels[0]!r}"
     if family.has_predictor_per_class:

@@ -24,7 +24,7 @@ class Sample(NamedTuple):
     dropped: int
     labels: tuple[str, ...] | None  # of a Bernoulli response
     weight: float | None = None  # in all, if the rows have weights
-    censored: int | None = None  # how many are, if that is known
+    censored: tuple[int, int] | None = None  # how many are, on the right and on the left, if that is known
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -141,7 +141,7 @@ def test_posterior_matches_importance_sampling(name, rng):
     fit = case.fit(prior=pr.Normal(scale=2), intercept_prior=pr.Normal(scale=2))
     draws = fit.draws.apply(lambda x: np.log(x) if x.name in POSITIVE else special.logit(x) if x.name == "zero" else x)
 
-    proposal = stats.multivariate_t(draws.mean(), 1.3 * draws.cov(), df=5, seed=0)
+    proposal = stats.multivariate_t(draws.mean(), 1.5 * draws.cov(), df=4, seed=0)
     z = proposal.rvs(12_000)
     values, log_weights = {}, -proposal.logpdf(z)
     for title, x in zip(draws, z.T, strict=True):

@@ -128,6 +128,8 @@ def test_expectation_propagation_with_two_predictors_is_the_two_parts_alone(rng)
         (lambda frame: pr.fit("y ~ x", frame, family=Gaussian(sigma="y ~ x")), "takes no response"),
         (lambda frame: pr.fit("y ~ x", frame, family=Gaussian(sigma="~ w")), "'w', which is not a column"),
         (lambda frame: pr.fit("y ~ x", frame, family=Gaussian(sigma="~ offset(np.log(k - 1))")), r"sigma\[offset\]"),
+        (lambda frame: pr.fit("y ~ x", frame, family=Gaussian(sigma="~ abs(y)")), "uses the response"),
+        (lambda frame: pr.fit("k ~ x", frame, family="categorical", prior={"1[x]": pr.Flat()}), "The baseline 1 has"),
         (lambda frame: pr.fit("I(2 * x) ~ x", frame, family=Gaussian(sigma="~ z")), "leaves no noise"),
         (lambda frame: pr.fit(sparse.eye(300), frame.y, family=Gaussian(sigma="~ x0")), "dense rows in memory"),
         (

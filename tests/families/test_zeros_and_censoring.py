@@ -99,7 +99,9 @@ def test_a_bound_is_never_taken_for_the_value(rng):
     limit = rng.exponential(2, 400)
     frame = pd.DataFrame({"x": X[:, 0], "time": np.minimum(time, limit), "status": time < limit})
     fit = pr.fit("time ~ x", frame, family="weibull", censored="1 - status", seed=0, draws=500)
-    assert f"{(~frame.status).sum()} censored" in str(fit)
+    assert f"{(~frame.status).sum()} right-censored\n" in str(fit)
+    mistaken = pr.fit("time ~ x", frame, family="weibull", censored="-1 * status", guide="delta")
+    assert f"rows, {frame.status.sum()} left-censored\n" in str(mistaken)
     assert fit.predict(frame[["x"]]).mean() == pytest.approx(time.mean(), rel=0.1)
     for refused in (fit.bayes_r2, fit.plot_residuals, lambda: fit.plot_ppc(np.mean)):
         with pytest.raises(ValueError, match="bound"):

@@ -93,7 +93,16 @@ class Formula:
         )
         for expression in formula.expressions:  # here, so that a saved formula still loads
             expression.refuse_r_habits()
+        formula._refuse_circular_parameters()
         return formula
+
+    def _refuse_circular_parameters(self) -> None:
+        """A density whose parameters depend on the response is no distribution of it."""
+        for name in self.parameters:
+            used = [self.codings[factor.label].expression for term in self.sides[name].terms for factor in term]
+            used += [offset for column, offset in self.offsets.items() if column == offset_column(name)]
+            if (own := set(self.response.columns)) and own <= {column for each in used for column in each.columns}:
+                raise ValueError(f"The formula for {name} uses the response, which cannot predict itself.")
 
     @property
     def expressions(self) -> list[Expression]:

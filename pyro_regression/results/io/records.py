@@ -51,7 +51,7 @@ def sample_from(record: Record) -> Sample:
         record["dropped"],
         record["labels"] and tuple(record["labels"]),
         record["weight"],
-        record["censored"],
+        record["censored"] and tuple(record["censored"]),
     )
 
 

@@ -49,6 +49,6 @@ def dots(count: int) -> dict[str, Any]:
 def add_legend(ax: "Axes", title: str | None = None) -> None:
     """In a space of its own, above the data."""
     entries = len(ax.get_legend_handles_labels()[1])
-    columns, (bottom, top) = 1 if entries <= 3 else 3, ax.get_ylim()
+    columns, (bottom, top) = 1 if entries <= 5 else 3, ax.get_ylim()
     ax.set_ylim(bottom, top + 0.09 * (top - bottom) * (-(-entries // columns) + (title is not None)))
     ax.legend(title=title, loc="upper left", ncols=columns, fontsize="small", edgecolor="none", alignment="left")
