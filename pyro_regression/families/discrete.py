@@ -1,6 +1,7 @@
 """Families for outcomes and counts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyro.distributions as dist
 import torch
@@ -105,6 +106,11 @@ class _NegativeBinomialOfLogMean(dist.NegativeBinomial):
         self.log_mean, self.own_shape = log_mean, shape
         super().__init__(shape, logits=log_mean - shape.log())
 
+    @cached_property
+    def log_of_stopping(self) -> Tensor:
+        """log(1 − p), which a hurdle needs twice."""
+        return logsigmoid(-self.logits)
+
     def expand(self, batch_shape: torch.Size, _instance: object = None) -> "_NegativeBinomialOfLogMean":
         return _NegativeBinomialOfLogMean(self.log_mean.expand(batch_shape), self.own_shape)
 
@@ -113,7 +119,7 @@ class _NegativeBinomialOfLogMean(dist.NegativeBinomial):
             self._validate_sample(value)
         shape = self.own_shape
         ways = (shape + value).lgamma() - shape.lgamma() - (value + 1).lgamma()
-        return ways + value * self.logits + (shape + value) * logsigmoid(-self.logits)
+        return ways + value * self.logits + (shape + value) * self.log_of_stopping
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.inference.vi.check import ACCEPTABLE, Reported, guide_error, narrowing
 from pyro_regression.tensors import PIECE_NUMBERS
-from pyro_regression.workspace import workspace
+from pyro_regression.workspace import reserved_heap, workspace
 
 MOST_RESAMPLED = 40  # coordinates. In more, the weights are seldom even enough
 OTHER_MODE = 3.0  # a mode within this much of the best ELBO holds a twentieth of the mass or more
@@ -67,13 +67,14 @@ def _corrected(optima: list[Optimum], so_far: Outcome, count: int, generator: to
 
     # Weighing proposals takes no gradients, which are most of the work where a row's density is costly.
     if log_joint.model.family.cost > 1 and target.size <= MOST_RESAMPLED and not log_joint.prior.learned_scales:
-        size = max(PIECE_NUMBERS // (log_joint.row_count * len(log_joint.model.layout.predictors)), CHAINS)
+        numbers = log_joint.row_count * len(log_joint.model.layout.predictors)  # for one proposal
+        size = max(PIECE_NUMBERS // numbers, CHAINS)
 
         def log_prob(x: Tensor) -> Tensor:
             bar.update()
             return torch.cat([target.log_prob(piece) for piece in x.split(size)])
 
-        with workspace(FEWEST_DRAWS * log_joint.row_count // CHAINS):
+        with workspace(min(size, FEWEST_DRAWS) * numbers), reserved_heap(size * numbers):
             draws = resample(log_prob, target.size, target.size, max(count, FEWEST_DRAWS), generator)
         if draws is not None:
             return resampled(target.sites(draws.x), draws.ess, count, losses, report)
