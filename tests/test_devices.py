@@ -98,9 +98,9 @@ def test_cuda_agrees_with_the_cpu_on_classes_and_formulas(kind, right):
     assert_matches(cuda.draws, cpu.draws.mean(), cpu.draws.std(), tolerance=0.15)
 
 
-def with_groups(family, guide, device):
+def with_groups(family, guide, device, **options):
     frame, _ = make_grouped(np.random.default_rng(0), family)
-    options = {"family": family, "prior": pr.Laplace(), "guide": guide, "seed": 0, "device": device}
+    options = {"family": family, "prior": pr.Laplace(), "guide": guide, "seed": 0, "device": device} | options
     fit = pr.fit("y ~ x + (x | g) + (1 | h)", frame, **options)
     optim = pyro.optim.SGD({"lr": 1e-6})
     pr.run_svi(fit.model, pr.make_guide(fit.model), frame, optim=optim, num_steps=2, draws=9, device=device)
@@ -109,9 +109,9 @@ def with_groups(family, guide, device):
 
 
 @pytest.mark.parametrize(("family", "guide"), GROUP_CASES)
-def test_group_effects_make_no_tensor_on_the_default_device(family, guide):
+def test_group_effects_make_no_tensor_on_the_default_device(family, guide, short_chains):
     with torch.device("meta"), NoStrayTensors():
-        with_groups(family, guide, "cpu")
+        with_groups(family, guide, "cpu", **short_chains)
 
 
 def test_emulation_and_sparse_crossings_make_no_tensor_on_the_default_device(emulated, monkeypatch):
@@ -120,7 +120,7 @@ def test_emulation_and_sparse_crossings_make_no_tensor_on_the_default_device(emu
     monkeypatch.setattr(emulation, "GOOD", 0)
     monkeypatch.setattr(emulation, "PLACES_PER_ENTRY", (2,))
     with torch.device("meta"), NoStrayTensors():
-        assert with_groups("poisson", "auto", "cpu").diagnostics.method == "ep"
+        assert with_groups("poisson", "auto", "cpu", prior=pr.Normal()).diagnostics.method == "ep"
 
 
 @needs_cuda

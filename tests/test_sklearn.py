@@ -25,7 +25,10 @@ from pyro_regression.sklearn import BayesianClassifier, BayesianRegressor
 
 # The checks make hundreds of fits on a few rows, where the default would run chains each time.
 @parametrize_with_checks(
-    [kind(guide="multivariate_normal", draws=200) for kind in (BayesianRegressor, BayesianClassifier)]
+    [
+        BayesianRegressor(guide="multivariate_normal", draws=200),
+        BayesianClassifier(guide="multivariate_normal", draws=200, prior=pr.Normal()),
+    ]
 )
 @pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")  # the checks use perfect fits and constants
 def test_contract(estimator, check):
