@@ -89,7 +89,7 @@ def reserved_heap(numbers: int) -> Iterator[None]:
     glibc returns the free top of its heap to the kernel, and faulting those pages in again can take half of a pass.
     So grow the heap and hold only its last chunk. What lies below is then reused, until that chunk is freed too.
     """
-    count = RESERVED_BYTES // CHUNK_BYTES if 8 * numbers > CHUNK_BYTES else 0
+    count = RESERVED_BYTES // CHUNK_BYTES if numbers >= THREADED_NUMBERS else 0
     chunks = [np.empty(CHUNK_BYTES, np.uint8) for _ in range(count)]
     chunks = sorted(chunks, key=lambda chunk: chunk.ctypes.data)[-1:]
     yield

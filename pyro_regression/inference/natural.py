@@ -24,7 +24,7 @@ from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.inference.vi.check import ACCEPTABLE, Reported, guide_error, narrowing
 from pyro_regression.tensors import PIECE_NUMBERS
-from pyro_regression.workspace import reserved_heap, workspace
+from pyro_regression.workspace import workspace
 
 MOST_RESAMPLED = 40  # coordinates. In more, the weights are seldom even enough
 OTHER_MODE = 3.0  # a mode within this much of the best ELBO holds a twentieth of the mass or more
@@ -74,7 +74,7 @@ def _corrected(optima: list[Optimum], so_far: Outcome, count: int, generator: to
             bar.update()
             return torch.cat([target.log_prob(piece) for piece in x.split(size)])
 
-        with workspace(min(size, FEWEST_DRAWS) * numbers), reserved_heap(size * numbers):
+        with workspace(min(size, FEWEST_DRAWS) * numbers):
             draws = resample(log_prob, target.size, target.size, max(count, FEWEST_DRAWS), generator)
         if draws is not None:
             return resampled(target.sites(draws.x), draws.ess, count, losses, report)

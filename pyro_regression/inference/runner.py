@@ -23,7 +23,7 @@ from pyro_regression.inference.vi.modes import find_optima
 from pyro_regression.inference.vi.step import Estimate
 from pyro_regression.model import Model
 from pyro_regression.randomness import generator_from
-from pyro_regression.tensors import moved
+from pyro_regression.tensors import PIECE_NUMBERS, moved
 from pyro_regression.workspace import reserved_heap, workspace
 
 
@@ -66,7 +66,8 @@ def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moment
             with workspace(problem.numbers), reserved_heap(problem.numbers):
                 return run_collapsed(guide, problem, theta, settings, generator, bar)
         log_joint = make_log_joint()
-        with workspace(log_joint.row_count * log_joint.size):
+        temporaries = PIECE_NUMBERS if model.family.cost > 1 else 0  # nodes and proposals multiply even a few rows
+        with workspace(log_joint.row_count * log_joint.size), reserved_heap(temporaries):
             optima = find_optima(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, bar.update), start)
             return run_natural(guide, optima, settings, generator, bar)
 
