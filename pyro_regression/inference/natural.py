@@ -45,7 +45,7 @@ def run_natural(
         if found.converged and isinstance(guide, MultivariateNormal) and not others:
             report = replace(report, guide_error=guide_error(log_joint, loc, factor, generator))
         if report.guide_error is None or report.guide_error > ACCEPTABLE:
-            return _corrected(optima, Outcome({}, {}, losses, report), settings.draws, generator, bar)
+            return _corrected(optima, report, settings.draws, generator, bar)
     elif not found.converged:
         warn_unconverged(report)
     elif others and others[0].last.value > found.last.value - OTHER_MODE:
@@ -56,9 +56,11 @@ def run_natural(
     return Outcome(*guide_draws(log_joint.model.layout, loc, factor, settings.draws, generator), losses, report)
 
 
-def _corrected(optima: list[Optimum], so_far: Outcome, count: int, generator: torch.Generator, bar: tqdm) -> Outcome:
+def _corrected(
+    optima: list[Optimum], report: Diagnostics, count: int, generator: torch.Generator, bar: tqdm
+) -> Outcome:
     found, *others = optima
-    *_, losses, report = so_far
+    losses = found.losses
     bar.set_description_str("Draws", refresh=False)
     if others:
         return corrected(correct_modes(optima, count, generator, bar.update), count, losses, report)
