@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 from functools import partial
+from itertools import product
 
 import arviz as az
 import numpy as np
@@ -36,6 +37,8 @@ def built(spec):
     kind, *arguments = spec
     if kind[0].isupper():
         return getattr(pr.families, kind)(**{key: built(each) for key, each in arguments[0].items()})
+    if kind == "horseshoe":
+        return pr.Horseshoe(*map(built, arguments))
     return pr.Normal(*arguments) if kind == "normal" else DISTRIBUTIONS[kind](*map(float, arguments))
 
 
@@ -80,19 +83,23 @@ def distance(fit, draws):
     return gaps.min(1).max()
 
 
-def beside_nuts(cases, python, scratch):
-    """A peer's time is its second fit's, with the draws scaled to the wanted effective sample size. Ours only grows."""
+def beside_nuts(cases, python, scratch, acceptances=(0.8,)):
+    """A peer's time is its second fit's, with the draws scaled to the wanted effective sample size. Ours only grows.
+
+    A peer is given each of the target `acceptances`, and the fastest counts.
+    """
     rows = []
     for name, case in cases.items():
         fit, times, _ = measured(partial(our_fit, case, case["frame"]()))
         ess = least_ess(fit.draws.to_numpy().reshape(fit.to_arviz().posterior.sizes["chain"], -1, fit.draws.shape[1]))
         row = {"problem": name, "method": fit.diagnostics.method, "seconds": times[-1] * max(WANTED_ESS / ess, 1)}
-        (scratch / "case").write_bytes(pickle.dumps(as_arrays(case, fit)))
-        for tool in PEERS:
+        for tool, acceptance in product(PEERS, acceptances):
+            (scratch / "case").write_bytes(pickle.dumps(as_arrays(case, fit) | {"acceptance": acceptance}))
             found = results(python, "formula_samplers.py", tool, scratch / "case")
             if isinstance(found, str):
                 sys.exit(f"{tool}: {found}")
-            row[tool] = found[0]["seconds"] + found[0]["of_draws"] * (WANTED_ESS / least_ess(found[0]["draws"]) - 1)
+            seconds = found[0]["seconds"] + found[0]["of_draws"] * (WANTED_ESS / least_ess(found[0]["draws"]) - 1)
+            row[tool] = min(seconds, row.get(tool, np.inf))
             row["distance"] = max(row.get("distance", 0), distance(fit, found[0]["draws"]))
         rows.append(row | {"ratio": min(row[tool] for tool in PEERS) / row["seconds"]})
     table = pd.DataFrame(rows)[["problem", "method", "seconds", *PEERS, "ratio", "distance"]]

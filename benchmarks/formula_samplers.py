@@ -17,6 +17,10 @@ from peer_densities import Functions, log_likelihood
 CHAINS, WARM_UP, DRAWS = 2, 1000, 2000  # the last two for each chain
 
 
+def regularised(width, slab):
+    return width * slab / (slab**2 + width**2) ** 0.5
+
+
 def numpyro_nuts(case):
     import numpyro
 
@@ -37,7 +41,12 @@ def numpyro_nuts(case):
 
     def linear(at, X, means):
         coef = 0.0
-        if X.size:
+        if case["prior"][0] == "horseshoe":
+            width = numpyro.sample("scale", prior(case["prior"][1]))
+            width = width * numpyro.sample("_local", dist.HalfCauchy(jnp.ones(X.shape[1])))
+            standard = numpyro.sample("_standard", dist.Normal(jnp.zeros(X.shape[1])))
+            coef = numpyro.deterministic(f"coef{at}", standard * regularised(width, case["prior"][2]))
+        elif X.size:
             scaled = dist.Normal(*np.outer(case["prior"][1:], X.std(0)))
             coef = numpyro.deterministic(f"coef{at}", numpyro.sample(f"_coef{at}", scaled) / X.std(0))
         if case["cutpoints"]:
@@ -78,7 +87,13 @@ def numpyro_nuts(case):
         else:
             numpyro.factor("y", log_likelihood(functions, case, [eta, *map(sum, others)], extra | {"level": level}))
 
-    mcmc = MCMC(NUTS(model), num_warmup=WARM_UP, num_samples=DRAWS, num_chains=CHAINS, progress_bar=False)
+    mcmc = MCMC(
+        NUTS(model, target_accept_prob=case["acceptance"]),
+        num_warmup=WARM_UP,
+        num_samples=DRAWS,
+        num_chains=CHAINS,
+        progress_bar=False,
+    )
 
     def fit():
         start = time.perf_counter()
@@ -123,7 +138,11 @@ def nutpie(case):
 
     def linear(at, X, means):
         coef = 0.0
-        if X.size:
+        if case["prior"][0] == "horseshoe":
+            width = prior(case["prior"][1], "scale") * pm.HalfCauchy("_local", 1, shape=X.shape[1])
+            standard = pm.Normal("_standard", shape=X.shape[1])
+            coef = pm.Deterministic(f"coef{at}", standard * regularised(width, case["prior"][2]))
+        elif X.size:
             scaled = pm.Normal(f"_coef{at}", *np.outer(case["prior"][1:], X.std(0)))
             coef = pm.Deterministic(f"coef{at}", scaled / X.std(0))
         if count := case["cutpoints"]:
@@ -170,7 +189,15 @@ def nutpie(case):
             model()
         compiled = nutpie.compile_pymc_model(built)
         compiled_at = time.perf_counter()
-        trace = nutpie.sample(compiled, draws=DRAWS, tune=WARM_UP, chains=CHAINS, seed=0, progress_bar=False)
+        trace = nutpie.sample(
+            compiled,
+            draws=DRAWS,
+            tune=WARM_UP,
+            chains=CHAINS,
+            seed=0,
+            progress_bar=False,
+            target_accept=case["acceptance"],
+        )
         end = time.perf_counter()
         draws = {name: x.values for name, x in trace.posterior.data_vars.items() if not name.endswith("__")}
         return draws, end - start, (end - compiled_at) * DRAWS / (DRAWS + WARM_UP)

@@ -5,7 +5,7 @@ from pyro_regression.alerts import ConvergenceWarning, RegressionWarning
 from pyro_regression.api import fit, make_model, run_svi
 from pyro_regression.guides import make_guide
 from pyro_regression.paths import fit_path
-from pyro_regression.priors import Flat, Group, Laplace, Normal
+from pyro_regression.priors import Flat, Group, Horseshoe, Laplace, Normal, StudentT
 from pyro_regression.results import Fit, Path, compare, load, prior_predictive
 
 __all__ = [
@@ -13,10 +13,12 @@ __all__ = [
     "Fit",
     "Flat",
     "Group",
+    "Horseshoe",
     "Laplace",
     "Normal",
     "Path",
     "RegressionWarning",
+    "StudentT",
     "compare",
     "families",
     "fit",

@@ -1,7 +1,9 @@
-"""Ridge and LASSO over a grid of penalties, with cross-validation."""
+"""Ridge, the LASSO and the elastic net over a grid of penalties, with cross-validation."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from numbers import Integral
+from itertools import compress
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,24 +11,25 @@ import pandas as pd
 import torch
 
 from pyro_regression.alerts import listing, warn
-from pyro_regression.data import Data, Rows
+from pyro_regression.data import Data, Moments, Rows
 from pyro_regression.data.folds import make_folds
 from pyro_regression.data.inputs import Missing
 from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, Gaussian, as_family
 from pyro_regression.hardware import progress_bar
 from pyro_regression.inference import Settings
+from pyro_regression.model.prior_dict import known_names
 from pyro_regression.penalized.problems import Objective, Problem
 from pyro_regression.penalized.validation import mean_deviance, problems
 from pyro_regression.pipeline import Inputs, fit_rows, place, working_on
-from pyro_regression.priors import Laplace, Normal, numbers
+from pyro_regression.priors import numbers
 from pyro_regression.results import Fit
 from pyro_regression.results.path import Path
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
 
-PRIORS: dict[str, type[Laplace | Normal]] = {"laplace": Laplace, "normal": Normal}
+L1_RATIOS = {"laplace": 1.0, "normal": 0.0}
 TIGHT, ENOUGH_TO_VALIDATE = 1e-9, 1e-4  # in posterior sds
 ALPHAS = 100  # unless the user says otherwise
 LASSO_RANGE = 1e-3  # the least alpha over the greatest, as in scikit-learn
@@ -44,6 +47,8 @@ def fit_path(
     cv: Any = 5,
     standardize: bool = True,
     *,
+    l1_ratio: float | None = None,
+    unpenalized: str | Iterable[Any] = (),
     data: Data = None,
     link: str | None = None,
     fit_intercept: bool = True,
@@ -59,9 +64,10 @@ def fit_path(
 
     `alpha` means what it does in scikit-learn's `Lasso` and `Ridge`. `alphas` is the penalties, or how many
     to space evenly in the logarithm (100). `cv` is a number of folds, a scikit-learn splitter, or None.
+    An `l1_ratio` below 1 makes the LASSO scikit-learn's `ElasticNet`. `unpenalized` names columns or terms
+    that are never shrunk.
     """
-    if not isinstance(prior, str) or prior not in PRIORS:
-        raise ValueError(f"A path's prior is one of {listing(PRIORS)}, not {prior!r}.")
+    l1_ratio = _l1_ratio(prior, l1_ratio)
     family = _without_parameters(as_family(family, link))
     alphas = _checked(alphas)
     inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
@@ -72,7 +78,7 @@ def fit_path(
             "own. Use pr.fit, where prior=pr.Laplace(scale='learn') shrinks the other columns."
         )
     has_intercept = fit_intercept if formula is None else formula.has_intercept
-    objective = Objective(family, PRIORS[prior], has_intercept, standardize)
+    objective = Objective(family, l1_ratio, has_intercept, standardize)
 
     if is_stream(X):
         raise TypeError("A path needs its rows in memory, not a source of blocks.")
@@ -86,6 +92,7 @@ def fit_path(
         if not all(rows.take(part).observations for fold in folds for part in fold):
             raise ValueError("A fold has no rows of positive weight to train or to validate on; use fewer folds.")
         placed, device = place(rows, device)
+        objective = _with_unpenalized(objective, unpenalized, placed, device)
         each = problems(objective, placed, folds, device)
         whole = next(each)
         grid = _grid(objective, whole, rows, alphas) if isinstance(alphas, int) else whole.gradient.new_tensor(alphas)
@@ -112,6 +119,38 @@ def fit_path(
     )
 
 
+def _l1_ratio(prior: str, given: float | None) -> float:
+    if not isinstance(prior, str) or prior not in L1_RATIOS:
+        raise ValueError(f"A path's prior is one of {listing(L1_RATIOS)}, not {prior!r}.")
+    if given is None:
+        return L1_RATIOS[prior]
+    if prior == "normal":
+        raise ValueError("l1_ratio mixes Ridge into the LASSO, so it goes with prior='laplace', which is the default.")
+    if not isinstance(given, Real) or not 0 < given <= 1:
+        raise ValueError(
+            f"l1_ratio must be a number above 0 and up to 1, not {given!r}. For Ridge, pass prior='normal'."
+        )
+    return float(given)
+
+
+def _with_unpenalized(objective: Objective, given: str | Iterable[Any], rows: Rows, device: torch.device) -> Objective:
+    if not isinstance(given, Iterable):
+        raise TypeError(f"unpenalized must be a list of the names of columns or terms, not {given!r}.")
+    names = known_names([given] if isinstance(given, str) else list(given), rows.table, "unpenalized")
+    if not names:
+        return objective
+    columns = tuple(sorted({column for name in names for column in rows.table.columns_by_name[name]}))
+    if len(columns) == len(rows.names):
+        raise ValueError("unpenalized names every column, which leaves no path; use pr.fit with prior=pr.Flat().")
+    span = Moments.of(rows, device).of_columns(list(columns)).span(objective.has_intercept)
+    if aliased := [rows.names[column] for column in compress(columns, span.aliased.tolist())]:
+        raise ValueError(
+            f"The unpenalized columns {listing(aliased)} are constant, duplicates or combinations of each other, so "
+            "they have no unique coefficients. Drop some, or let them be penalised."
+        )
+    return replace(objective, unpenalized=tuple(names), unpenalized_columns=columns)
+
+
 def _without_parameters(family: Family) -> Family:
     if family in (Gaussian(), Gaussian(sigma=1.0)):
         return Gaussian(sigma=1.0)
@@ -131,13 +170,13 @@ def _checked(alphas: Data) -> int | np.ndarray:
 
 def _penalties(objective: Objective, alphas: torch.Tensor, rows: Rows) -> torch.Tensor:
     """scikit-learn's Lasso sets alpha against the mean loss, and its Ridge against the sum."""
-    return alphas * rows.observations if objective.is_lasso else alphas
+    return alphas * rows.observations if objective.l1_ratio else alphas
 
 
 def _grid(objective: Objective, problem: Problem, rows: Rows, count: int) -> torch.Tensor:
     """From where every coefficient is zero, or nearly, down to where the penalty hardly matters."""
-    if objective.is_lasso:
-        largest = float(problem.gradient.abs().max()) / rows.observations or 1.0
+    if objective.l1_ratio:
+        largest = float(problem.gradient.abs().max()) / (rows.observations * objective.l1_ratio) or 1.0
         smallest = largest * LASSO_RANGE
     else:
         diagonal = problem.hessian_diagonal
@@ -161,6 +200,6 @@ class _FitAt:
         if not 0 < alpha < np.inf:
             raise ValueError(f"alpha must be positive and finite, not {alpha!r}.")
         self.rows.require_unchanged()
-        scale = self.objective.scale_of(_penalties(self.objective, self.units.new_tensor(alpha), self.rows))
-        spec = replace(self.objective.specification(scale / self.units), formula=self.formula)
+        penalty = float(_penalties(self.objective, self.units.new_tensor(alpha), self.rows))
+        spec = replace(self.objective.specification(penalty, self.units), formula=self.formula)
         return fit_rows(spec, self.rows, "delta", Settings(progress=False), self.device)

@@ -45,6 +45,19 @@ def randn(*shape: int, generator: torch.Generator) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=torch.float32, device=generator.device).double()
 
 
+def uniform(*shape: int, generator: torch.Generator) -> Tensor:
+    return torch.rand(shape, generator=generator, dtype=torch.float64, device=generator.device)
+
+
+def exponential(*shape: int, generator: torch.Generator) -> Tensor:
+    """By inversion, which is several times faster than torch's own."""
+    return uniform(*shape, generator=generator).log_().neg_()
+
+
+def gamma(concentration: Tensor, generator: torch.Generator) -> Tensor:
+    return torch._standard_gamma(concentration, generator)
+
+
 class Seeded(TorchFunctionMode):
     """Within this context, and in this thread alone, torch draws from generators of its own.
 

@@ -10,6 +10,7 @@ from torch.distributions import Distribution, Transform
 
 EPSILON = torch.finfo(torch.float64).eps
 PIECE_NUMBERS = 2**18  # that fit in a CPU's cache
+PRODUCTS_PER_OPERATION = 14  # in a matrix product, that take as long as one entry-wise operation
 FEWEST_PIECE_ROWS = 64  # below this, torch's cost for each call outweighs the cache
 
 

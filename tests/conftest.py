@@ -11,6 +11,8 @@ from helpers import conjugate, make_grouped, make_survey
 import pyro_regression as pr
 from pyro_regression import pipeline, randomness
 from pyro_regression.inference.collapsed import cells, run
+from pyro_regression.inference.gibbs import sampling, warm_up
+from pyro_regression.inference.mcmc import correction
 
 matplotlib.use("Agg")
 torch.set_num_threads(1)  # two run 10 to 50 times slower as soon as another process takes a core
@@ -61,6 +63,15 @@ def emulated(monkeypatch):
     for name in ("CHEAP", "EXACT_COST", "LAST_RESORT"):
         monkeypatch.setattr(run, name, 0)
     monkeypatch.setattr(cells, "CELL_BUDGET", 0)
+
+
+@pytest.fixture
+def short_gibbs(monkeypatch):
+    """Gibbs sampling takes some twenty transitions and trusts them, for tests that need only rough draws."""
+    monkeypatch.setattr(warm_up, "WINDOWS", (4, 6))
+    monkeypatch.setattr(sampling, "BRANCHES", (1,))
+    monkeypatch.setattr(sampling, "MOST_TRANSITIONS", 1)
+    monkeypatch.setattr(correction, "USABLE", correction.Convergence(np.inf, 0))
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ BAD = [
     (lambda X, y: {"X": X[:3], "y": y[:3], "prior": pr.Flat()}, "4 coefficients from 3 rows"),
     (lambda X, y: {"prior": {"age": pr.Flat()}}, "'age'.*'x0', 'x1', 'x2'"),
     (lambda X, y: {"prior": pr.Normal(scale=[1, 2])}, "3 columns"),
-    (lambda X, y: {"prior": dist.Normal(0, 1)}, "pr.Normal"),
+    (lambda X, y: {"prior": dist.Gumbel(0, 1)}, "pr.Normal"),
     (lambda X, y: {"intercept_prior": pr.Flat(), "fit_intercept": False}, "without an intercept"),
     (lambda X, y: {"family": "gausian"}, "'gaussian', 'student_t'"),
     (lambda X, y: {"guide": "map"}, "'auto', 'delta', 'normal'"),

@@ -70,6 +70,32 @@ def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng, sh
         everything(family, options | short_chains, rng, shape, "cpu")
 
 
+SPARSE_CASES = [
+    ("y ~ x + h", "negative_binomial", 40, pr.Horseshoe()),
+    ("y ~ x * C(g)", "bernoulli", 10, pr.Laplace()),
+    ("y ~ x + h + (1 | g)", "poisson", 40, pr.StudentT(3)),
+]
+
+
+def with_sparse_prior(formula, family, count, prior, device):
+    frame, _ = make_grouped(np.random.default_rng(0), family, count, levels=count // 4 if count > 10 else count)
+    return pr.fit(formula, frame, family=family, prior=prior, seed=0, device=device)
+
+
+@pytest.mark.parametrize("case", SPARSE_CASES)
+def test_gibbs_sampling_makes_no_tensor_on_the_default_device(case, short_gibbs):
+    with torch.device("meta"), NoStrayTensors():
+        assert with_sparse_prior(*case, "cpu").diagnostics.method == "gibbs"
+
+
+@needs_cuda
+@pytest.mark.parametrize("case", SPARSE_CASES)
+def test_cuda_agrees_with_the_cpu_under_sparse_priors(case):
+    cpu, cuda = (with_sparse_prior(*case, on) for on in ("cpu", "cuda"))
+    assert cuda.diagnostics.device.startswith("cuda")
+    assert_matches(cuda.draws, cpu.draws.mean(), cpu.draws.std(), tolerance=0.25)
+
+
 GROUP_CASES = [("gaussian", "auto"), ("negative_binomial", "auto"), ("bernoulli", "normal"), ("poisson", "delta")]
 
 

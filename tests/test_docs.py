@@ -41,7 +41,7 @@ def run(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page):
+def test_page(page, short_gibbs):
     exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {"__name__": "__main__"})
 
 
@@ -49,6 +49,11 @@ def test_page(page):
 def test_example_prints_and_draws(run, name, monkeypatch):
     monkeypatch.setattr(correction, "GOOD", correction.USABLE)  # chains stop as soon as they would not warn
     assert len(run(f"examples/{name}.py")[1].splitlines()) >= 3
+
+
+def test_the_horseshoe_is_nearest_the_truth_in_its_example(run, short_gibbs):
+    errors = run("examples/sparse_priors.py")[0]["errors"]
+    assert errors["horseshoe"] < errors["LASSO"] < errors["Ridge"]
 
 
 @pytest.mark.parametrize("name", ["ridge_as_map", "lasso_as_map"])

@@ -14,7 +14,7 @@ TOP = "pyro_regression"
 LAYERS = {
     TOP: "alerts tensors randomness hardware workspace linalg data priors families model guides inference penalized "
     "results pipeline api paths sklearn",
-    f"{TOP}.inference": "density vi mcmc outcome collapsed",
+    f"{TOP}.inference": "density vi mcmc outcome collapsed gibbs",
 }
 
 

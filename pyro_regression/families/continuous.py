@@ -11,7 +11,7 @@ from pyro_regression.data import Block
 from pyro_regression.families.base import AT_THE_LIMIT, Family, Parameter, dispersion_prior
 from pyro_regression.families.tails import log_tail, log_tail_of_hazard
 from pyro_regression.families.typical import Responses, Typical, offset_of
-from pyro_regression.priors import Normal
+from pyro_regression.priors.kinds import NORMAL
 
 NO_SPREAD = 1e-12  # a variance of log y, as a share of its mean square, that is all rounding
 
@@ -39,7 +39,7 @@ class Gaussian(Family):
         return sigma**-2
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **parameters: Tensor) -> Tensor:
-        return Normal.expected_log_prob(y, parameters["sigma"], mean, variance)
+        return NORMAL.expected_log_prob(y, parameters["sigma"], mean, variance)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ class LogNormal(_Positive):
         return (eta + parameters["sigma"].square() / 2).exp()
 
     def expected_log_prob(self, y: Tensor, mean: Tensor, variance: Tensor, **parameters: Tensor) -> Tensor:
-        return Normal.expected_log_prob(y.log(), parameters["sigma"], mean, variance) - y.log()
+        return NORMAL.expected_log_prob(y.log(), parameters["sigma"], mean, variance) - y.log()
 
     def typical(self, responses: Responses) -> Typical:
         """As for a Gaussian response of log y."""

@@ -20,6 +20,14 @@ class Delta(Guide):
 
     name = "delta"
 
+    def __init__(self, model: Model) -> None:
+        if model.layout.has_horseshoe:
+            raise ValueError(
+                "A horseshoe's density is infinite at zero, so its MAP is all zeros whatever the data say. For a "
+                "sparse point estimate use the Laplace prior, pr.Laplace(), whose MAP is the LASSO; or guide='auto'."
+            )
+        super().__init__(model)
+
     def _initial_effects(self) -> list[Tensor]:
         return [term.centre.new_zeros(term.shape) for term in self.model.layout.groups]
 

@@ -71,7 +71,7 @@ def default_model(spec: Specification, rows: Source, moments: Moments, device: t
 def _without_groups(spec: Specification, rows: Source, scales: ModelScales, device: torch.device) -> Built:
     moments, main = scales.moments, scales.main
     has_defaults = [each.has_defaults and each.spec.link != "identity" for each in scales.of_predictors]
-    if spec.family.least_squares or main.default_is_learned:
+    if spec.family.least_squares or main.is_crowded:
         return Built(build_model(spec, rows, scales, device))
     rows = rows.counted()
     is_heavy_tailed = spec.family.link == "identity" and not spec.family.log_concave
@@ -84,7 +84,7 @@ def _without_groups(spec: Specification, rows: Source, scales: ModelScales, devi
     if not any(has_defaults):
         return Built(model)
     check_dispersions(moved(model, moments.device), moments)
-    has_mode = not has_flat_prior(model) and not model.layout.has_learned_scales
+    has_mode = not (has_flat_prior(model) or model.layout.has_learned_scales or model.layout.has_heavy_tails)
     if has_mode:
         pilot = _Pilot(spec, rows, scales)
         start = first_start(pilot.log_joint(model), PILOT_BUDGET)

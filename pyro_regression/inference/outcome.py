@@ -16,9 +16,19 @@ from pyro_regression.tensors import in_pieces
 
 # The last two are for large models with group effects: an emulator of θ's marginal posterior,
 # which is exact for Gaussian rows and otherwise from expectation propagation.
-Method: TypeAlias = Literal["point", "guide", "hmc", "resampling", "marginal", "ep"]
+Method: TypeAlias = Literal["point", "guide", "hmc", "gibbs", "resampling", "marginal", "ep"]
 
 PSEUDO_CHAINS, SHORTEST_CHAIN = 4, 4  # that independent draws are cut into for ArviZ, whose R-hat needs several
+
+HMC_FAILED = (
+    "The posterior is not trustworthy after {:,} passes over the rows: {}, {} divergences. Try tighter priors, a "
+    "Normal prior or a fixed scale, or run Pyro's NUTS on the model."
+)
+GIBBS_FAILED = (
+    "The posterior is not trustworthy after {:,} transitions: {}. Where columns are alike, the chains may disagree on "
+    "which of them carry the effects, and still agree on predictions. More draws= allow a longer run. Or merge such "
+    "columns, fix the prior's scale, or give sigma a prior that keeps it from zero."
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class Diagnostics:
     r_hat: float | None = None  # the largest over the parameters
     ess: float | None = None  # the smallest effective sample size, of the draws or of their spread
     divergences: int | None = None
-    passes: int | None = None  # that HMC made over the rows
+    passes: int | None = None  # that HMC made over the rows, or the transitions of Gibbs sampling
 
     def __str__(self) -> str:
         state = {True: "", False: "NOT CONVERGED. ", None: "Convergence not checked. "}[self.converged]
@@ -46,6 +56,8 @@ class Diagnostics:
                 f"{state}Draws by HMC from the guide: R-hat {self.r_hat:.3f}, "
                 f"effective sample size {self.ess:,.0f}, {self.divergences} divergences."
             )
+        if self.method == "gibbs":
+            return f"{state}Draws by Gibbs sampling: R-hat {self.r_hat:.3f}, effective sample size {self.ess:,.0f}."
         if self.method == "resampling":
             return f"{state}Draws by importance resampling from the guide: effective sample size {self.ess:,.0f}."
         source = {
@@ -102,22 +114,21 @@ def resampled(draws: Sites, ess: float, count: int, losses: list[float], report:
     return Outcome(all_in_chains({name: x[:count] for name, x in draws.items()}), means, losses, report)
 
 
-def corrected(chains: Correction, count: int, losses: list[float], report: Diagnostics) -> Outcome:
+def corrected(
+    chains: Correction, count: int, losses: list[float], report: Diagnostics, method: Method = "hmc"
+) -> Outcome:
     r_hat, ess = chains.convergence
     if not chains.is_trusted:
-        warn(
-            f"The posterior is not trustworthy after {chains.passes:,} passes over the rows: R-hat {r_hat:.3f}, "
-            f"effective sample size {ess:,.0f}, {chains.divergences} divergences. Try tighter priors, a Normal "
-            "prior or a fixed scale, or run Pyro's NUTS on the model.",
-            ConvergenceWarning,
-        )
+        figures = f"R-hat {r_hat:.3f}, effective sample size {ess:,.0f}"
+        cause = HMC_FAILED.format(chains.passes, figures, chains.divergences)
+        warn(cause if method == "hmc" else GIBBS_FAILED.format(chains.passes, figures), ConvergenceWarning)
     report = replace(
         report,
-        method="hmc",
+        method=method,
         converged=chains.is_trusted,
         r_hat=r_hat,
         ess=ess,
-        divergences=chains.divergences,
+        divergences=chains.divergences if method == "hmc" else None,
         passes=chains.passes,
     )
     draws = {name: in_chains(site.flatten(0, 1)[:count], site.shape[1]) for name, site in chains.sites.items()}

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
-
 from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.hardware import progress_bar, row_dtype
@@ -13,6 +11,7 @@ from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.collapsed.run import run_collapsed
 from pyro_regression.inference.defaults import Built
 from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.gibbs.run import run_gibbs, suits_gibbs
 from pyro_regression.inference.identifiability import check_design, check_groups, has_flat_prior, residual_floor
 from pyro_regression.inference.natural import run_natural
 from pyro_regression.inference.outcome import Outcome
@@ -47,25 +46,27 @@ def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moment
             ungrouped, rows.without_groups(), moments, residual_floor=floor, dtype=row_dtype(model.dtype)
         )
 
-    def make_problem() -> tuple[Problem, Tensor]:
-        problem = Problem.of(exact, rows)
+    problem = Problem.of(exact, rows) if model.layout.groups else None
+    if problem is not None:
         check_groups(exact, problem.design, posterior=not isinstance(guide, Delta))
-        return problem, first_guess(exact, make_log_joint())
 
     with progress_bar(settings.progress, "SVI") as bar:
         if settings.optim is not None:
             assert isinstance(rows, Rows)
             # This comes first, so that what it refuses, such as separated data, is refused before the long run.
             best = None
-            if not is_large(rows) or has_flat_prior(model):
-                best = _collapsed_reference(*make_problem()) if model.layout.groups else _reference(make_log_joint())
+            if (not is_large(rows) or has_flat_prior(model)) and not model.layout.has_horseshoe:
+                log_joint = make_log_joint()
+                best = _reference(log_joint) if problem is None else _collapsed_reference(problem, log_joint)
             return run_stochastic(model, guide, rows, best, settings=settings, generator=generator, bar=bar)
         assert isinstance(guide, Guide)
-        if model.layout.groups:
-            problem, theta = make_problem()
+        log_joint = make_log_joint()
+        if suits_gibbs(log_joint, problem, settings):
+            return run_gibbs(guide, log_joint, problem, settings, generator, bar)
+        if problem is not None:
+            theta = first_guess(exact, log_joint)
             with workspace(problem.numbers), reserved_heap(problem.numbers):
                 return run_collapsed(guide, problem, theta, settings, generator, bar)
-        log_joint = make_log_joint()
         temporaries = PIECE_NUMBERS if model.family.cost > 1 else 0  # nodes and proposals multiply even a few rows
         with workspace(log_joint.row_count * log_joint.size), reserved_heap(temporaries):
             optima = find_optima(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, bar.update), start)
@@ -79,8 +80,8 @@ def _reference(log_joint: LogJoint) -> Reference:
     return Reference(log_joint.prior, optimum(MultivariateNormal), lambda: optimum(Delta).loc)
 
 
-def _collapsed_reference(problem: Problem, theta: Tensor) -> Reference:
-    estimate = find_shape(problem, theta, FOR_A_GUIDE, Budget()).estimate()
+def _collapsed_reference(problem: Problem, ungrouped: LogJoint) -> Reference:
+    estimate = find_shape(problem, first_guess(problem.model, ungrouped), FOR_A_GUIDE, Budget()).estimate()
     return Reference(problem.prior, estimate, lambda: estimate.loc)
 
 

@@ -34,6 +34,11 @@ FARTHEST, WIDEST = 1.0, 2.0  # in posterior sds: a converged guide's means from 
 MONTE_CARLO_MARGIN = 4  # standard errors by which the mean of its draws may lie further off
 FEWEST_FOR_SDS = 100  # draws
 
+UNCHECKED = "These data are too large to check whether SVI converged; look at fit.losses."
+UNCHECKED_HORSESHOE = (
+    "Under a horseshoe a guide is only a rough stand-in, and is not checked. Leave out optim to sample."
+)
+
 _PYRO_HANDLERS = threading.RLock()  # their stack is global: two threads that trace at once corrupt it
 
 Batches = Iterator[tuple[tuple[Tensor, Tensor], dict[str, Tensor]]]
@@ -83,7 +88,7 @@ def run_stochastic(
 
     report = Diagnostics(name, "point" if is_point else "guide", None, budget.steps, str(device))
     if best is None:
-        warn("These data are too large to check whether SVI converged; look at fit.losses.", ConvergenceWarning)
+        warn(UNCHECKED_HORSESHOE if model.layout.has_horseshoe else UNCHECKED, ConvergenceWarning)
     else:
         report = _compared(report, draws, best)
     return Outcome(draws, estimates, losses, report)

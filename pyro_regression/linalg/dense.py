@@ -79,6 +79,14 @@ def psd_root(gram: Tensor) -> Tensor:
     return values.clamp(min=0).sqrt()[:, None] * vectors.T * norms
 
 
+def definite_root(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """A root and its inverse, with each eigenvalue replaced by its size, and none left at zero."""
+    scaled, norms = _unit_diagonal(gram)
+    values, vectors = torch.linalg.eigh(scaled)
+    lengths = values.abs().clamp(min=LEAST_EIGENVALUE).sqrt()
+    return lengths[:, None] * vectors.T * norms, vectors / lengths / norms[:, None]
+
+
 def worst_inflation(gram: Tensor) -> float:
     """The largest variance inflation factor of the columns behind `gram`, by which it multiplies rounding errors."""
     root, failed = torch.linalg.cholesky_ex(_unit_diagonal(gram)[0], upper=True)

@@ -17,6 +17,7 @@ ROUNDING = 1e-14  # in the residual, relative to the terms that it is the differ
 # A problem with a minimum needs far fewer rounds. One without, as heavy-tailed rows can make, would go on.
 SPARE_ROUNDS, ROUNDS_PER_ENTRY = 50, 5
 FIRST_ENTRANTS = 8  # into an empty active set. After that a round may double it
+ENTRIES_PER_ROUND = 30  # an inverse costs a round for every so many entries
 
 
 class Lasso:
@@ -34,10 +35,23 @@ class Lasso:
         self.x = start
         self.residual = gradient
         self.inverse = PartialInverse(quadratic).reset(self._active().nonzero()[:, 0])
+        self.rounds = 0  # since the inverse was last exact
 
-    def solve(self, penalty: Tensor, expected_residual: Tensor | None = None) -> Tensor:
+    def add_ridge(self, change: float) -> None:
+        """To P's diagonal, which must not grow once an entry is active.
+
+        The old inverse then still gives steps that gain, but they take more rounds. It is made anew as soon as those
+        have cost as much as that does.
+        """
+        self.quadratic.add_ridge(change)
+        self.residual = self.residual.sub(self.x - self.start, alpha=change)
+        if self.rounds * ENTRIES_PER_ROUND >= self.inverse.count:
+            self.inverse.reset(self._active().nonzero()[:, 0])
+            self.rounds = 0
+
+    def solve(self, penalty: Tensor, expected_residual: Tensor | None = None, tolerance: float = TOLERANCE) -> Tensor:
         """A guess of the residual at the solution, such as a path can make, saves a round."""
-        slack = self.rounding.add(penalty, alpha=TOLERANCE)
+        slack = self.rounding.add(penalty, alpha=tolerance)
 
         def worst_violation(x: Tensor, residual: Tensor) -> Tensor:
             violations = torch.where(x != 0, (residual - penalty * x.sign()).abs(), residual.abs() - penalty)
@@ -48,6 +62,7 @@ class Lasso:
         for _ in range(SPARE_ROUNDS + ROUNDS_PER_ENTRY * len(self.x)):
             if not worst > 0:
                 break
+            self.rounds += 1
             active = self._active()
             guess = self.residual if expected_residual is None else expected_residual
             entering = self._entering((guess.abs() - penalty - slack).masked_fill_(active, 0), is_cautious)

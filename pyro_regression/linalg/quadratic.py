@@ -33,6 +33,10 @@ class Quadratic:
     def times(self, x: Tensor) -> Tensor:
         return self.matrix @ x
 
+    def add_ridge(self, change: float) -> None:
+        """To the diagonal, in place."""
+        self.diagonal += change
+
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         return self.matrix.index_select(0, rows).index_select(1, columns)
 
@@ -55,6 +59,11 @@ class WideQuadratic(Quadratic):
         self.extra = extra if extra.any() else None
         self.diagonal = root.square().sum(0) + extra
         self.rank = len(root) + int(extra.count_nonzero())
+
+    def add_ridge(self, change: float) -> None:
+        self.diagonal += change
+        self.extra = torch.full_like(self.diagonal, change) if self.extra is None else self.extra + change
+        self.rank = len(self.diagonal)
 
     def times(self, x: Tensor) -> Tensor:
         used = x.nonzero()[:, 0]

@@ -1,6 +1,7 @@
 """Priors in words, for the report. They are meant to be copied into a methods section."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 from pyro.distributions import FoldedDistribution
 from torch import Tensor
@@ -9,10 +10,10 @@ from torch.distributions import Distribution
 from pyro_regression.data.tables import Table
 from pyro_regression.model.columns import Columns
 from pyro_regression.model.hyperparameters import Hyperparameter
-from pyro_regression.model.prior_dict import Assignment
+from pyro_regression.model.prior_dict import Assignment, label_of
 from pyro_regression.model.scales import DEFAULT_WIDTH, DataScales
-from pyro_regression.model.terms import Coefficients, Intercept, LocationScale, Term
-from pyro_regression.priors import Normal, Prior
+from pyro_regression.model.terms import Coefficients, Intercept, LocationScale, Regularised, Term
+from pyro_regression.priors.kinds import NORMAL, Kind
 
 MOST_LISTED = 6  # numbers in one line
 MOST_LINES = 20  # for the scales that the data set, one for each term or column
@@ -35,11 +36,12 @@ def describe_parameter(parameter: Hyperparameter | Tensor) -> str:
     return "flat" if parameter.is_flat else describe(parameter.prior)
 
 
-def describe_prior(kind: type[Prior], loc: Tensor, scale: Tensor | str) -> str:
-    return f"{kind.__name__}(loc={_numbers(loc)}, scale={scale if isinstance(scale, str) else _numbers(scale)})"
+def describe_prior(kind: Kind, loc: Tensor, scale: Tensor | str) -> str:
+    shape = "".join(f"{name}={value:.4g}, " for name, value in asdict(kind).items())
+    return f"{kind.name}({shape}loc={_numbers(loc)}, scale={_in_words(scale)})"
 
 
-def describe_constant(kind: type[Prior], scale: Tensor, scales: DataScales) -> str:
+def describe_constant(kind: Kind, scale: Tensor, scales: DataScales) -> str:
     loc = scales.level.where(scales.level.abs() > ROUNDING * scale, 0)
     words = describe_prior(kind, loc, scale) + ", at the columns' means"
     return words if scales.informed_spreads is None else f"{words} {INFORMED}"
@@ -50,18 +52,21 @@ def describe_coefficients(
 ) -> dict[str, str]:
     words = {}
     if columns.constant is not None:
-        words["linear predictor"] = describe_constant(Normal, columns.scales.level_sd, columns.scales)
+        words["linear predictor"] = describe_constant(NORMAL, columns.scales.level_sd, columns.scales)
+    densities = _abridged(densities)
     for assigned, density in densities:
         title = f"coef[{assigned.name}]" if assigned.name else "coef" if len(densities) == 1 else "other coef"
         if assigned.name is not None and not assigned.is_smooth and assigned.name in table.smooths:
             title = f"coef[{assigned.name}[line]]"
         if density.is_flat:
             words[title] = "flat"
+        elif isinstance(density, Regularised):
+            words[title] = _horseshoe(assigned, density, columns.scales)
         elif not assigned.is_scaled_to_data:
             words[title] = describe_prior(density.kind, density.loc, density.learned or density.scale)
         else:
             words |= _scaled_to_data(title, assigned, density, table, columns)
-    if any(assigned.is_scaled_to_data for assigned, _ in densities):
+    if any(assigned.is_scaled_to_data or assigned.has_default_slab for assigned, _ in densities):
         informed = columns.scales.informed_spreads is not None
         words["spread"] = f"{SPREAD}; or its sd {INFORMED}, where that gives a wider prior" if informed else SPREAD
     return words
@@ -97,10 +102,7 @@ def _scaled_to_data(
 ) -> Iterator[tuple[str, str]]:
     """The rule, and then the scale that it gave each term or column, unless those are many."""
     scales, kind = columns.scales, density.kind
-    if density.learned is None:
-        rule = f"{DEFAULT_WIDTH * kind.precision**0.5 * float(scales.y_sd):.4g} · √VIF / spread"
-    else:
-        rule = f"{density.learned} / spread"
+    rule = _default_rule(kind, scales) if density.learned is None else f"{density.learned} / spread"
     notes = [describe_prior(kind, density.loc, rule), "scaled to the data"]
     if density.learned is not None and assigned.prior.scale is None:
         notes.append("learned since the rows are too few for so many columns")
@@ -115,6 +117,30 @@ def _scaled_to_data(
     for name, at in parts.items():
         own = assigned._replace(columns=[assigned.columns[place] for place in at])
         yield f"  {name}", _scale_in_words(density, at) + _on_levels(columns, own)
+
+
+def _abridged(densities: list[tuple[Assignment, LocationScale]]) -> list[tuple[Assignment, LocationScale]]:
+    """Many horseshoes that read the same, as from a dict with an entry for each column, are said once."""
+    alike: dict[object, list[tuple[Assignment, LocationScale]]] = {}
+    for assigned, density in densities:
+        is_default = assigned.has_default_slab and density.learned is not None
+        alike.setdefault(density.learned if is_default else density, []).append((assigned, density))
+    return [
+        (members[0][0]._replace(name=label_of([each for each, _ in members])), members[0][1])
+        if members[1:]
+        else members[0]
+        for members in alike.values()
+    ]
+
+
+def _horseshoe(assigned: Assignment, density: Regularised, scales: DataScales) -> str:
+    scale = f"{density.learned} / spread" if assigned.is_scaled_to_data else density.learned or density.scale
+    slab = _default_rule(NORMAL, scales) if assigned.has_default_slab else density.learned_slab or density.slab
+    return f"Horseshoe(scale={_in_words(scale)}, slab={_in_words(slab)})"
+
+
+def _default_rule(kind: Kind, scales: DataScales) -> str:
+    return f"{DEFAULT_WIDTH * kind.precision**0.5 * float(scales.y_sd):.4g} · √VIF / spread"
 
 
 def _by_term(assigned: Assignment, table: Table, columns: Columns) -> dict[str, list[int]]:
@@ -140,6 +166,10 @@ def _on_levels(columns: Columns, assigned: Assignment) -> str:
     if any(key.factors for key in keys):
         return ", on the difference between any two levels"
     return ", with its interactions centred" if keys else ""
+
+
+def _in_words(value: Tensor | str) -> str:
+    return value if isinstance(value, str) else _numbers(value)
 
 
 def _numbers(values: Tensor) -> str:

@@ -11,10 +11,10 @@ from pyro_regression.alerts import listing
 from pyro_regression.data import Block, Source
 from pyro_regression.data.moments import ROUNDING
 from pyro_regression.data.structure import Grouping, qualified
-from pyro_regression.model.coef_prior import default_scale_prior
 from pyro_regression.model.describe import describe_parameter
 from pyro_regression.model.hyperparameters import Hyperparameter, by_the_one_rule
 from pyro_regression.model.layout import Layout
+from pyro_regression.model.learned_scales import default_scale_prior
 from pyro_regression.model.regression import Model
 from pyro_regression.model.scales import ModelScales
 from pyro_regression.model.specification import GroupPrior

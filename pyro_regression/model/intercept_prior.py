@@ -22,7 +22,7 @@ from pyro_regression.model.terms import (
     Term,
 )
 from pyro_regression.model.terms.cutpoints import OnEachCutpoint
-from pyro_regression.priors import Flat, Laplace, Prior, numbers, require_scalar
+from pyro_regression.priors import Flat, Horseshoe, Laplace, Prior, numbers, require_scalar
 from pyro_regression.tensors import moved
 
 FAR = 1e300  # a support that holds this and its negative is the whole line
@@ -79,9 +79,11 @@ def _density(scales: DataScales) -> tuple[LocationScale | AnyDistribution, Tenso
 
 
 def _location_scale(prior: Prior, scales: DataScales) -> tuple[LocationScale, str]:
+    if isinstance(prior, Horseshoe):
+        raise ValueError("A horseshoe is a prior for coefficients. For heavy tails on the intercept, use pr.StudentT.")
     if isinstance(prior.scale, Distribution | str):
         raise ValueError("The intercept's prior cannot have a learned scale; give it a number.")
-    kind = type(prior)
+    kind = prior.kind
     loc = scales.level.new_tensor(numbers(prior.loc, "loc"))
     if prior.scale is not None:
         scale = loc.new_tensor(numbers(prior.scale, "scale"))
@@ -91,7 +93,7 @@ def _location_scale(prior: Prior, scales: DataScales) -> tuple[LocationScale, st
     if loc.any():
         raise ValueError("intercept_prior has a loc but no scale; give both, or neither for the default.")
     sd = scales.level_sd
-    if kind is Flat:
+    if isinstance(prior, Flat):
         return LocationScale(kind, scales.level, sd), "flat"
     scale = sd * kind.precision**0.5
     return LocationScale(kind, scales.level, scale), describe_constant(kind, scale, scales)

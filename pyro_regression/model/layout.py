@@ -26,6 +26,7 @@ from pyro_regression.model.terms import (
 )
 from pyro_regression.model.terms.base import Combinations, Place
 from pyro_regression.model.terms.intercept import Constant
+from pyro_regression.priors.kinds import HORSESHOE, Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,19 @@ class Layout:
     @property
     def has_learned_scales(self) -> bool:
         return any(term.hyperparameters for term in self.coefficients)
+
+    @property
+    def prior_kinds(self) -> set[Kind]:
+        """Of the coefficients' priors."""
+        return {group.density.kind for term in self.coefficients for group in term.groups}
+
+    @property
+    def has_horseshoe(self) -> bool:
+        return HORSESHOE in self.prior_kinds
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        return any(kind.has_heavy_tails for kind in self.prior_kinds)
 
     def constant_of(self, predictor: LinearPredictor) -> Constant | None:
         return next((term for term in self.terms if isinstance(term, Constant) and term.predictor == predictor), None)

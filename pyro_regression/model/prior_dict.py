@@ -1,6 +1,6 @@
 """Read the `prior` argument: which prior applies to which columns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,9 @@ from torch import Tensor
 from pyro_regression.alerts import listing
 from pyro_regression.data.tables import Table
 from pyro_regression.model.specification import PriorSpec
-from pyro_regression.priors import Flat, Normal, Prior, numbers
+from pyro_regression.priors import Flat, Horseshoe, Normal, Prior, from_pyro, numbers
+
+MOST_NAMED = 3  # terms in one label
 
 
 class Assignment(NamedTuple):
@@ -24,6 +26,10 @@ class Assignment(NamedTuple):
         return isinstance(self.prior.scale, str | None) and not isinstance(self.prior, Flat) and not self.is_smooth
 
     @property
+    def has_default_slab(self) -> bool:
+        return isinstance(self.prior, Horseshoe) and self.prior.slab is None
+
+    @property
     def is_neutral(self) -> bool:
         """Whether it applies in the neutral coding. A prior with a scale or loc of the user's stays as it is written,
         and so does a Laplace prior, whose zeros are those of the reported coefficients.
@@ -34,6 +40,11 @@ class Assignment(NamedTuple):
         if column not in self.columns:
             return self
         return self._replace(prior=replace(self.prior, loc=0.0), columns=[at for at in self.columns if at != column])  # type: ignore[type-var]
+
+
+def label_of(members: Sequence[Assignment]) -> str:
+    names = [each.name or "other coef" for each in members]
+    return ", ".join(names) if len(names) <= MOST_NAMED else f"{names[0]} and {len(names) - 1:,} more"
 
 
 def assignments(spec: PriorSpec, table: Table) -> list[Assignment]:
@@ -57,26 +68,37 @@ def assignments(spec: PriorSpec, table: Table) -> list[Assignment]:
 
 
 def _as_written(spec: PriorSpec, table: Table) -> list[Assignment]:
-    everything = list(range(len(table.names)))
-    if not isinstance(spec, Mapping):
-        return [Assignment(None, _checked(Normal() if spec is None else spec), everything)]
+    """In a dict, the key ... stands for all the columns that it does not name."""
+    given: dict[Any, Any] = dict(spec) if isinstance(spec, Mapping) else {...: Normal() if spec is None else spec}
+    of_the_rest = _checked(given.pop(..., Normal()))
     known = table.columns_by_name
-    spellings = {_spelling(name): name for name in known if table.terms}  # a formula is tidied when it is read
-    spec = {name if name in known else spellings.get(_spelling(name), name): spec[name] for name in spec}
-    if unknown := [name for name in spec if str(name) not in known]:
-        raise ValueError(
-            f"prior names {listing(unknown)}, which matches no column. The valid names are {listing(known, 50)}. "
-            "The intercept's prior goes in intercept_prior."
-        )
-    owners: dict[int, Any] = {}
-    for name in sorted(spec, key=lambda name: len(known[str(name)])):  # a column's own prior beats its term's
-        for column in known[str(name)]:
+    priors = dict(zip(known_names(given, table, "prior"), given.values(), strict=True))
+    owners: dict[int, str] = {}
+    for name in sorted(priors, key=lambda name: len(known[name])):  # a column's own prior beats its term's
+        for column in known[name]:
             owners.setdefault(column, name)
     found = [
-        Assignment(str(name), _checked(prior), [column for column in known[str(name)] if owners[column] == name])
-        for name, prior in spec.items()
+        Assignment(name, _checked(prior), [column for column in known[name] if owners[column] == name])
+        for name, prior in priors.items()
     ]
-    return [*found, Assignment(None, Normal(), [column for column in everything if column not in owners])]
+    rest = [column for column in range(len(table.names)) if column not in owners]
+    return [*found, Assignment(None, of_the_rest, rest)]
+
+
+def known_names(names: Collection[object], table: Table, argument: str) -> list[str]:
+    """Of columns or terms, as the table spells them."""
+    if not names:
+        return []
+    known = table.columns_by_name
+    spellings = {_spelling(name): name for name in known if table.terms}  # a formula is tidied when it is read
+    found = [name if name in known else spellings.get(_spelling(name), name) for name in names]
+    if unknown := [name for name in found if str(name) not in known]:
+        advice = " The intercept's prior goes in intercept_prior." if argument == "prior" else ""
+        raise ValueError(
+            f"{argument} names {listing(unknown)}, which matches no column. "
+            f"The valid names are {listing(known, 50)}.{advice}"
+        )
+    return list(map(str, found))
 
 
 def _spelling(name: object) -> str:
@@ -84,9 +106,12 @@ def _spelling(name: object) -> str:
 
 
 def _checked(prior: object) -> Prior:
-    if not isinstance(prior, Prior):
-        raise TypeError(f"prior must be pr.Normal(), pr.Laplace(), pr.Flat() or a dict of them, not {prior!r}.")
-    return prior
+    if not isinstance(ours := from_pyro(prior), Prior):
+        raise TypeError(
+            "prior must be pr.Normal(), pr.Laplace(), pr.StudentT(df), pr.Horseshoe() or pr.Flat(); Pyro's Normal, "
+            f"Laplace, StudentT or Cauchy; or a dict of them. It is {prior!r}."
+        )
+    return ours
 
 
 def per_column(values: Any, names: list[str], like: Tensor, what: str) -> Tensor:

@@ -171,7 +171,9 @@ class Model:
     def digest(self) -> list[object]:
         """Differs for another model, but not for other names. It holds the priors' vectors, which the words abridge."""
         densities = [group.density for term in self.layout.coefficients for group in term.groups]
-        vectors = [torch.cat([density.loc, density.scale]).float().cpu().numpy() for density in densities]
+        vectors = [
+            torch.cat([getattr(each, name) for name in each.vectors]).float().cpu().numpy() for each in densities
+        ]
         return [self.heading, *self.description.values(), *(zlib.crc32(vector.data) for vector in vectors)]
 
     @property

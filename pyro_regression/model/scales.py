@@ -18,7 +18,7 @@ from pyro_regression.model.prior_dict import Assignment, assignments
 from pyro_regression.model.specification import Specification
 from pyro_regression.model.submodels import PredictorSpec, predictor_specs
 from pyro_regression.model.terms import LinearPredictor
-from pyro_regression.priors import Flat, Prior
+from pyro_regression.priors import Flat, Horseshoe, Prior
 
 DEFAULT_WIDTH = 2.5  # a default prior's sd, in effects as large as the response's own sd
 MARGIN = 1.25  # a widened sd of the constant, in distances from its centre, so that the next round is content
@@ -80,7 +80,9 @@ class DataScales:
 
     @property
     def has_defaults(self) -> bool:
-        return self.has_default_constant or any(each.is_scaled_to_data for each in self.assigned)
+        return self.has_default_constant or any(
+            each.is_scaled_to_data or each.has_default_slab for each in self.assigned
+        )
 
     @property
     def means(self) -> Tensor:
@@ -99,12 +101,26 @@ class DataScales:
 
     @property
     def has_many_columns(self) -> bool:
-        return self.columns > self.moments.count / 2
+        return self._dense_columns > self.moments.count / 2
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._leaves_few_rows(self.columns)
 
     @property
     def default_is_learned(self) -> bool:
         """A fixed default on wide data would put nearly all its mass on wild predictions."""
-        return self.has_many_columns and self.moments.count - self.columns - int(self.has_constant) < SPARE_ROWS
+        return self._leaves_few_rows(self._dense_columns)
+
+    @property
+    def _dense_columns(self) -> int:
+        """Those that no horseshoe shrinks."""
+        sparse = [each for each in self.assigned if isinstance(each.prior, Horseshoe) and not each.is_smooth]
+        return self.columns - sum(len(each.columns) for each in sparse)
+
+    def _leaves_few_rows(self, columns: int) -> bool:
+        count = self.moments.count
+        return columns > count / 2 and count - columns - int(self.has_constant) < SPARE_ROWS
 
     def spreads(self, moments: Moments) -> Tensor:
         """Per value of the neutral coding: a typical change, among these rows, in what it multiplies."""

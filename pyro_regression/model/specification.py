@@ -15,7 +15,7 @@ from pyro_regression.priors import Group, Prior
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
 
-PriorSpec: TypeAlias = Prior | Mapping[Any, Prior] | None
+PriorSpec: TypeAlias = Prior | Distribution | Mapping[Any, Prior | Distribution] | None
 GroupPrior: TypeAlias = Group | Mapping[str, Group] | None
 InterceptPrior: TypeAlias = Prior | Distribution | Mapping[str, Prior | Distribution] | None
 

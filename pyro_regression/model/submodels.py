@@ -59,8 +59,10 @@ def _priors_of(predictor: LinearPredictor, own: Table, spec: Specification, tabl
         return spec.prior, intercept
 
     main = table.of_submodel(table.submodels[None]) if table.submodels else table
-    prior = {}
-    for key in sorted(spec.prior, key=lambda key: _owner(key, spec, main) is not None):
+    prior: dict[Any, Any] = {key: each for key, each in spec.prior.items() if key is ...}
+    for key in sorted(
+        (key for key in spec.prior if key is not ...), key=lambda key: _owner(key, spec, main) is not None
+    ):
         name, owner = str(key), _owner(key, spec, main)
         if owner is None:
             if predictor.is_class and _is_of_no_class(name, main):

@@ -13,7 +13,8 @@ from pyro_regression.families.links import LINKS
 from pyro_regression.linalg.factors import is_low_rank
 from pyro_regression.model import Sites
 from pyro_regression.model.terms.coefficients import times
-from pyro_regression.penalized.problems import Generalised, LeastSquares, Objective, Problem
+from pyro_regression.penalized.least_squares import LeastSquares
+from pyro_regression.penalized.problems import Generalised, Objective, Problem
 from pyro_regression.tensors import total
 
 MOST_SHARED_FOLDS = 20  # each holds a Gram matrix

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from html import escape
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,12 @@ import pandas as pd
 
 from pyro_regression.alerts import listing
 from pyro_regression.model.terms import GroupEffects
+from pyro_regression.results.abridging import MOST_NON_ZERO, shown_rows
 from pyro_regression.results.prediction import tail_of
 from pyro_regression.results.result import Result
 from pyro_regression.tensors import PIECE_NUMBERS
 
-_STYLE: dict[str, Any] = {"float_format": "{:.4g}".format, "max_rows": 60}
+MOST_ROWS = 60
 
 
 def summary(fit: Result, prob: float) -> pd.DataFrame:
@@ -65,21 +65,28 @@ def _table(means: pd.Series, draws: np.ndarray | None, prob: float) -> pd.DataFr
 
 
 def as_text(fit: Result) -> str:
-    heading, table, notes = _parts(fit)
-    return f"{heading}\n\n{table.to_string(**_STYLE)}\n\n{notes}"
+    heading, table, left_out, notes = _parts(fit)
+    lines = [table.to_string(**_style(fit)), *left_out]
+    return "\n\n".join([heading, "\n".join(lines), notes])
 
 
 def as_html(fit: Result) -> str:
-    heading, table, notes = _parts(fit)
-    cells = table.to_html(**_STYLE, classes="tex2jax_ignore mathjax_ignore")  # or a $ in a name would start a formula
-    return f"<pre>{escape(heading)}</pre>{cells}<pre>{escape(notes)}</pre>"
+    heading, table, left_out, notes = _parts(fit)
+    cells = table.to_html(**_style(fit), classes="tex2jax_ignore mathjax_ignore")  # or a $ in a name starts a formula
+    below = "\n".join([*left_out, "", notes]).lstrip()
+    return f"<pre>{escape(heading)}</pre>{cells}<pre>{escape(below)}</pre>"
 
 
-def _parts(fit: Result) -> tuple[str, pd.DataFrame, str]:
-    table = summary(fit, 0.9).rename(columns={"lower": "5%", "upper": "95%"})
-    for term in fit.model.layout.coefficients:  # a smooth's are many, and mean nothing one by one
-        table = table.drop(list(compress(term.titles, term.is_in_a_smooth.tolist())))
-    return "\n".join(_heading(fit)), table, "\n".join([fit.model.priors_in_words, "", str(fit.diagnostics)])
+def _style(fit: Result) -> dict[str, Any]:
+    """Sparse coefficients have been chosen already, so they do not count towards the limit."""
+    sparse = sum(min(int(term.is_sparse.sum()), MOST_NON_ZERO) for term in fit.model.layout.coefficients)
+    return {"float_format": "{:.4g}".format, "max_rows": MOST_ROWS + sparse}
+
+
+def _parts(fit: Result) -> tuple[str, pd.DataFrame, list[str], str]:
+    places, left_out = shown_rows(fit)
+    table = summary(fit, 0.9).rename(columns={"lower": "5%", "upper": "95%"}).iloc[places]
+    return "\n".join(_heading(fit)), table, left_out, "\n".join([fit.model.priors_in_words, "", str(fit.diagnostics)])
 
 
 def _heading(fit: Result) -> Iterator[str]:

@@ -6,7 +6,7 @@ A prior on b is a density of values t, which are linear in b and have a variance
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
@@ -25,10 +25,11 @@ from pyro_regression.linalg import stacks
 from pyro_regression.linalg.dense import eye, with_ones
 from pyro_regression.model import Model, Sites
 from pyro_regression.model.terms import GroupEffects, LinearPrior, LocationScale
-from pyro_regression.priors import Normal
+from pyro_regression.priors.kinds import NORMAL
 from pyro_regression.tensors import total
 
 ALL = slice(None)
+ROW_COST = 5  # of a row's log likelihood, in entry-wise operations
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 
@@ -51,7 +52,7 @@ class StandardPrior:
 
     @property
     def is_normal(self) -> bool:
-        return isinstance(self.prior.density, LocationScale) and self.prior.density.kind is Normal
+        return isinstance(self.prior.density, LocationScale) and self.prior.density.kind == NORMAL
 
     @property
     def reads_the_family(self) -> bool:
@@ -77,7 +78,6 @@ class StandardPrior:
 class Problem:
     model: Model
     prior: LogPrior
-    standard_priors: tuple[StandardPrior, ...]  # the proper ones
     design: IndexedDesign
     order: tuple[int, ...]  # of the design's factors among the model's
     rows: Block  # without X and the offset. Unless they are Gaussian, they are in the order of the finest factor
@@ -102,20 +102,34 @@ class Problem:
             dense[column, term.predictor.position] = 1
         design = IndexedDesign.of(factors, dense)
         names = [each.name for each in factors]
-        prior = LogPrior.of(model, residual_floor=0.0)
         base = layout.base(centred, centre)
         if block.offset is not None:
             base[0] += block.offset
         return cls(
             model=model,
-            prior=prior,
-            standard_priors=tuple(StandardPrior.of(each, layout.size, len(layout.shifts)) for each in prior.proper),
+            prior=LogPrior.of(model, residual_floor=0.0),
             design=design,
             order=tuple(names.index(each.name) for each in design.factors),
             rows=block._replace(X=None, offset=None),
             base=base,
             count=len(block.y) if block.weights is None else float(block.weights.sum()),
         )
+
+    def with_dense(self, dense: Tensor) -> Self:
+        """With other dense columns in the design."""
+        design, names = IndexedDesign.of(self.design.factors, dense), [term.name for term in self.model.layout.groups]
+        return replace(self, design=design, order=tuple(names.index(each.name) for each in design.factors))
+
+    @cached_property
+    def standard_priors(self) -> list[StandardPrior]:
+        """The proper ones."""
+        return [StandardPrior.of(each, self.size, len(self.model.layout.shifts)) for each in self.prior.proper]
+
+    @property
+    def cost(self) -> float:
+        """Of the density at one point, in entry-wise operations."""
+        family = self.model.family
+        return self.design.structure.cost + (0 if family.least_squares else ROW_COST * family.cost * len(self.design))
 
     @property
     def terms(self) -> list[GroupEffects]:

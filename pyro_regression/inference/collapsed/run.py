@@ -26,7 +26,6 @@ from pyro_regression.inference.vi.ascent import Budget
 from pyro_regression.inference.vi.check import Reported, narrowing
 
 # Costs are those of the density at one point, in entry-wise operations.
-ROW_COST = 5  # of a row's log likelihood
 SWEEP_COST = 40  # of fitting the working model, as a multiple of that of the density
 EXACT_COST = 1.5e5  # up to which a family other than the Gaussian is resampled
 CHAIN_COST = 3e4  # up to which HMC comes before emulation, where resampling fails
@@ -78,7 +77,7 @@ def run_collapsed(
 
 def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm) -> Outcome:
     problem = peak.marginal.working.problem
-    cost, is_gaussian = _cost(problem), problem.model.family.least_squares
+    cost, is_gaussian = problem.cost, problem.model.family.least_squares
     if _is_small(problem):
         if exact := draw_exactly(
             peak, count, so_far, generator, bar, with_chains=cost <= CHAIN_COST or _misleads_ep(problem)
@@ -90,7 +89,7 @@ def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator
     is_good = peak.converged and found.error <= ACCEPTABLE
     if (
         not is_good
-        and _is_affordable(problem)
+        and is_affordable(problem)
         and (exact := draw_exactly(peak, count, so_far, generator, bar, with_chains=True))
     ):
         return exact
@@ -102,19 +101,14 @@ def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator
     return Outcome(all_in_chains(found.draws), found.means, so_far.losses, replace(report, converged=is_good))
 
 
-def _cost(problem: Problem) -> float:
-    of_rows = 0 if problem.model.family.least_squares else ROW_COST * problem.model.family.cost * len(problem.design)
-    return problem.design.structure.cost + of_rows
-
-
 def _is_small(problem: Problem) -> bool:
-    is_cheap = _cost(problem) <= (CHEAP if problem.model.family.least_squares else EXACT_COST)
+    is_cheap = problem.cost <= (CHEAP if problem.model.family.least_squares else EXACT_COST)
     has_few_effects = problem.design.structure.size <= FEW_EFFECTS
-    return (is_cheap and has_few_effects) or (_misleads_ep(problem) and _is_affordable(problem))
+    return (is_cheap and has_few_effects) or (_misleads_ep(problem) and is_affordable(problem))
 
 
-def _is_affordable(problem: Problem) -> bool:
-    return _cost(problem) <= LAST_RESORT and problem.design.structure.size <= MOST_EXACT_EFFECTS
+def is_affordable(problem: Problem) -> bool:
+    return problem.cost <= LAST_RESORT and problem.design.structure.size <= MOST_EXACT_EFFECTS
 
 
 def _misleads_ep(problem: Problem) -> bool:

@@ -43,10 +43,15 @@ class Working(NamedTuple):
     @classmethod
     def tangent(cls, log_prob: Callable[[Tensor], Tensor], x: Tensor) -> Self:
         """With the first two derivatives of `log_prob` at x."""
-        leaf = x.detach().requires_grad_()
+        return cls.mean_tangent(lambda points: log_prob(points[0]), x[None])
+
+    @classmethod
+    def mean_tangent(cls, log_prob: Callable[[Tensor], Tensor], points: Tensor) -> Self:
+        """With their means over some points (point, entry, i)."""
+        leaf = points.detach().requires_grad_()
         (slope,) = gradients(log_prob(leaf).sum(), [leaf], again=True)
-        curvature = torch.stack([gradients(entry.sum(), [leaf])[0] for entry in slope])
-        return cls.with_slope(x, slope.detach(), -curvature)
+        curvature = torch.stack([gradients(entry.sum(), [leaf])[0].mean(0) for entry in stacks.entries(slope)])
+        return cls.with_slope(points.mean(0), slope.detach().mean(0), -curvature)
 
     @classmethod
     def of_numbers(cls, precision: Tensor, linear: Tensor) -> Self:

@@ -83,7 +83,7 @@ def differentiate(
     if covariance is None:
         value = grid.weights @ summand(values, None, theta)
         gradient, theta_gradient = gradients(value, [values, theta], again=True)
-        hessian = -torch.cat([gradients(entry.sum(), [values])[0] for entry in stacks.entries(gradient)])
+        hessian = -torch.stack([gradients(entry.sum(), [values])[0].sum(0) for entry in stacks.entries(gradient)])
     else:
         covariance = covariance.detach().requires_grad_()
         value = grid.weights @ summand(values, covariance, theta)

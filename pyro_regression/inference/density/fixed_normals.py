@@ -13,12 +13,12 @@ from torch import Tensor
 
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.model.terms import EntryPrior, LinearPrior, LocationScale, RowPrior
-from pyro_regression.priors import Normal
+from pyro_regression.priors.kinds import NORMAL
 
 
 def is_fixed_normal(prior: LinearPrior[Any]) -> bool:
     density = prior.density
-    return isinstance(density, LocationScale) and density.kind is Normal and density.learned is None
+    return isinstance(density, LocationScale) and density.kind == NORMAL and density.learned is None
 
 
 class FixedNormals(NamedTuple):

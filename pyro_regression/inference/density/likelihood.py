@@ -87,6 +87,15 @@ class Likelihood:
         """(c, b)."""
         return self.basis if self.lift is None else self.lift @ self.basis
 
+    @property
+    def shift_basis(self) -> Tensor:
+        """(u, shift): what each bounded intercept adds."""
+        shifts = self.model.layout.shifts
+        columns = self.basis.new_zeros(*self.shape, len(shifts))
+        for at, term in enumerate(shifts):
+            columns[term.predictor.position or 0, :, at] = self.design.reconstruction[:, 0]
+        return columns.flatten(0, 1) if self.lift is None else self.lift.T @ columns.flatten(0, 1)
+
     def gram(self, weights: list[Tensor | float]) -> Tensor:
         """The Hessian by u, if every row had these weights for its linear predictors."""
         return self._by_u(torch.block_diag(*(self.design.gram * weight for weight in weights)))

@@ -183,4 +183,4 @@ def _of_values(
     if variance is not None:
         return prior.density.expected_log_prob(values, variance[0, 0], sites).sum(-1)
     # At a point an L1 term counts in the value but not in the derivatives: the step treats it exactly.
-    return prior.log_prob(values.detach() if prior.density.has_l1_term else values, sites)
+    return prior.density.log_prob_without_l1_gradient(values, sites).sum(-1)

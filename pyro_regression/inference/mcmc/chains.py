@@ -56,7 +56,7 @@ def warm_up(kernel: Kernel, position: Tensor, generator: torch.Generator, tick: 
             tick(kernel.num_steps)
         passes += WINDOW * kernel.num_steps + 1
 
-        moving, position = _without_stuck_chains(acceptance, state.position)
+        moving, position = without_stuck_chains(acceptance, state.position)
         mean, log_sd, change = _whitening(torch.stack(positions[1:])[:, moving].flatten(0, 1))
         kernel = replace(kernel, centre=kernel.to_x(mean), sd=kernel.sd * log_sd.exp())
         state = kernel.init((position - mean) / log_sd.exp())
@@ -92,7 +92,7 @@ def with_shorter_steps(chains: Chains) -> Chains:
     return chains._replace(kernel=replace(chains.kernel, num_steps=_grown(chains.kernel.num_steps, GROWTH)))
 
 
-def _without_stuck_chains(acceptance: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
+def without_stuck_chains(acceptance: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
     """Which chains move, and positions in which the others have joined them: they began where steps are unstable."""
     is_stuck = acceptance < STUCK
     if is_stuck.all():

@@ -1,5 +1,6 @@
 """R-hat and effective sample size, as in Vehtari et al. (2021), without the cost of importing ArviZ."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -31,6 +32,14 @@ def convergence(sites: Iterable[np.ndarray]) -> Convergence:
         folded = np.abs(chains - np.median(chains, axis=(1, 2), keepdims=True))
         scores = _normal_scores(np.concatenate([chains, folded]))
         return Convergence(float(_r_hat(scores).max()), float(_effective_size(scores).min()))
+
+
+def plain_r_hat(x: torch.Tensor) -> float:
+    """The largest for x (chain, draw, parameter), without ranks or folding. It costs a small part of `convergence`."""
+    if not x.numel():
+        return 1.0
+    variances, means = torch.var_mean(x.reshape(2 * len(x), x.shape[1] // 2, -1), dim=1)
+    return math.sqrt(1 - 2 / x.shape[1] + float((means.var(0) / variances.mean(0)).max()))
 
 
 def _worst(chains: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ and one Newton step from the guide's mean gives c's Normal approximation:
 `given` is the change in θ and the earlier stages' c. Where the prior dominates, c ∝ width: the non-centred form. Where
 the rows do, c is free of it: the centred form (Papaspiliopoulos, Roberts and Sköld 2007). The log Jacobian is
 
-    −½ Σᵢ log precisionᵢ + (stretch · the size of c + the null spaces' dimensions) · log width − ½ |spare noise|².
+    −½ Σᵢ log precisionᵢ + stretch · the size of c · log width.
 """
 
 from collections.abc import Sequence
@@ -33,8 +33,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyro_regression.inference.mcmc.subspace import RowSpace
-
 
 class Parts(NamedTuple):
     """A vector over c, by where it comes from."""
@@ -42,13 +40,6 @@ class Parts(NamedTuple):
     data: Tensor
     prior: Tensor
     unscaled: Tensor
-
-
-class NullSpace(NamedTuple):
-    """The directions of a wide group that no row sees. They have the prior's width."""
-
-    row_space: RowSpace
-    mean: Tensor  # what they add to the group's entries at the guide's mean
 
 
 @dataclass(frozen=True)
@@ -60,19 +51,13 @@ class Stage:
     gradients: Parts
     response: Tensor  # (given, c)
     blur: Tensor  # (1 + later stages, c): see `information_at`
-    null_spaces: tuple[NullSpace, ...]
     # Where the rows fix only the direction of b, as with separable classes, all of c grows with the scale.
     # It is multiplied by width ** stretch, and the prior accounts for the rest of the width.
     stretch: float = 0.0
 
     @property
-    def sizes(self) -> list[int]:
-        """Of its noise: that of c, and for each null space an entry per coefficient."""
-        return [len(self.mean), *(len(space.mean) for space in self.null_spaces)]
-
-    @property
     def size(self) -> int:
-        return sum(self.sizes)
+        return len(self.mean)
 
     def information_at(self, information_ratio: Tensor, later_widths: Sequence[Tensor | None]) -> Tensor:
         """The rows' information about c, relative to that at the guide's θ.
@@ -92,28 +77,18 @@ class Stage:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The new b, c, and the log Jacobian. `widths` are this stage's and the later ones', or None where fixed."""
         width, *later_widths = widths
-        own_noise, *null_noises = noise.split(self.sizes, dim=1) if self.null_spaces else [noise]
         information = self.information_at(information_ratio, later_widths)
         tightness = None if width is None else width ** (2 * self.stretch - 2)
 
         precision = _rescaled(self.shares, information, tightness)
         data_gradient = torch.addmm(self.gradients.data, given, self.response)
         gradient = _rescaled(self.gradients._replace(data=data_gradient), information, tightness)
-        c = self.mean.addcdiv(gradient, precision).addcmul(own_noise, precision.rsqrt())
+        c = self.mean.addcdiv(gradient, precision).addcmul(noise, precision.rsqrt())
         log_jacobian = precision.log().sum(-1) / -2
         if width is not None and self.stretch:
             c = c * width**self.stretch
             log_jacobian = log_jacobian + self.stretch * len(self.mean) * width.log()[:, 0]
-        b = torch.addmm(b, c, self.directions)
-
-        for (space, mean), null_noise in zip(self.null_spaces, null_noises, strict=True):
-            # The noise's part within the rows' span does not reach b. It is given a standard Normal density.
-            spare, unseen = space.split(null_noise)
-            log_jacobian = log_jacobian - spare.square().sum(1) / 2
-            b[:, space.entries] += mean + unseen if width is None else (mean + unseen) * width
-            if width is not None:
-                log_jacobian = log_jacobian + (len(mean) - spare.shape[1]) * width.log()[:, 0]
-        return b, c, log_jacobian
+        return torch.addmm(b, c, self.directions), c, log_jacobian
 
 
 def _rescaled(parts: Parts, information: Tensor, tightness: Tensor | None) -> Tensor:

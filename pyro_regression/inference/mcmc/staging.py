@@ -1,6 +1,6 @@
 """Find the transport's stages from the Hessian at the guide.
 
-1. Order b by stage, and reduce each wide group to the span of the rows. Call those coordinates v.
+1. Order b by stage, and call that v.
 2. Factor v's precision as P = Rᵀ R with R lower triangular. Then v = R⁻¹ · noise draws each stage given the earlier
    ones. A stage's columns of R⁻¹ are moves of unit precision, in which the later stages follow.
 3. Rotate a stage's moves, M = R⁻¹[:, own] · V, with V the eigenvectors of its prior's precision along them. The prior
@@ -20,12 +20,11 @@ from torch import Tensor
 
 from pyro_regression.guides import MultivariateNormal
 from pyro_regression.inference.density.log_joint import Expansion, LogJoint
-from pyro_regression.inference.mcmc.stage import NullSpace, Parts, Stage
-from pyro_regression.inference.mcmc.subspace import RowSpace, unit_directions
+from pyro_regression.inference.mcmc.stage import Parts, Stage
+from pyro_regression.inference.mcmc.subspace import unit_directions
 from pyro_regression.inference.vi.ascent import Budget, maximize
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.linalg.dense import invert_upper, triangular_root
-from pyro_regression.linalg.factors import diagonal_sds, is_low_rank
 from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model.terms import EntryPrior
 
@@ -42,7 +41,6 @@ class _Group(NamedTuple):
     is_member: Tensor  # per entry of b
     directions: Tensor  # (v, b)
     mean: Tensor  # (v)
-    null_spaces: tuple[NullSpace, ...]
 
 
 class _Quadratic(NamedTuple):
@@ -62,7 +60,7 @@ def stages_at(log_joint: LogJoint, guide: Estimate, information_gradient: Tensor
     hessian = likelihood.hessian + prior.hessian
     offset = guide.loc[: log_joint.size] - log_joint.prior.centres()
 
-    groups = _groups(log_joint, hessian, offset)
+    groups = _groups(log_joint, offset)
     spans = [slice(*ends) for ends in pairwise(accumulate([len(group.mean) for group in groups], initial=0))]
     to_b = torch.cat([group.directions for group in groups])
     quadratic = _quadratic(likelihood, prior, to_b, offset, information_gradient)
@@ -84,7 +82,6 @@ def stages_at(log_joint: LogJoint, guide: Estimate, information_gradient: Tensor
             gradients=gradients._replace(data=gradients.data - earlier_means @ earlier_response),  # `given` is not Δc
             response=torch.cat([quadratic.theta_response.T @ moves, earlier_response]),
             blur=blur,
-            null_spaces=group.null_spaces,
             stretch=_stretch(log_joint, guide, hessian, group),
         )
         stages.append(stage)
@@ -143,7 +140,7 @@ def _gradients(quadratic: _Quadratic, moves: Tensor, own: slice) -> Parts:
     return Parts(data @ moves + prior[later] @ moves[later], prior[own] @ moves[own], unscaled @ moves)
 
 
-def _groups(log_joint: LogJoint, hessian: Hessian, offset: Tensor) -> list[_Group]:
+def _groups(log_joint: LogJoint, offset: Tensor) -> list[_Group]:
     """One for each learned scale, and one for any fixed priors. The last also takes the entries that have none."""
     by_scale: dict[str | None, list[EntryPrior]] = {**log_joint.prior.learned_scales}  # type: ignore[dict-item]
     fixed = [prior for prior in log_joint.prior.on_entries if prior.density.learned is None]
@@ -160,18 +157,7 @@ def _groups(log_joint: LogJoint, hessian: Hessian, offset: Tensor) -> list[_Grou
             is_member = is_free
         is_free = is_free & ~is_member
 
-        is_whole, directions, means, null_spaces = is_member.clone(), [], [], []
-        for prior in priors:
-            if is_low_rank(len(prior), len(log_joint.hessian_basis)):
-                sds = diagonal_sds(hessian.root, hessian.diagonal)[prior.entries]
-                space = RowSpace.of(log_joint.hessian_basis, prior.entries, sds)
-                seen, unseen = space.split(offset[prior.entries] / sds)
-                is_whole[prior.entries] = False
-                directions.append(space.directions(len(offset)))
-                means.append(seen)
-                null_spaces.append(NullSpace(space, unseen))
-        all_directions = torch.cat([unit_directions(is_whole), *directions])
-        groups.append(_Group(scale, is_member, all_directions, torch.cat([offset[is_whole], *means]), (*null_spaces,)))
+        groups.append(_Group(scale, is_member, unit_directions(is_member), offset[is_member]))
     return groups
 
 

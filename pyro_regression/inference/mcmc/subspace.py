@@ -20,7 +20,7 @@ from pyro_regression.linalg.factors import JointFactor, is_low_rank
 from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model.terms import EntryPrior, LocationScale
 from pyro_regression.model.terms.linear_priors import as_index
-from pyro_regression.priors import Normal
+from pyro_regression.priors.kinds import NORMAL
 from pyro_regression.randomness import randn
 
 
@@ -69,7 +69,7 @@ class Subspace:
         wide = [
             each
             for each in priors
-            if each.density.kind is Normal and is_low_rank(len(each), len(log_joint.hessian_basis))
+            if each.density.kind == NORMAL and is_low_rank(len(each), len(log_joint.hessian_basis))
         ]
         if not wide:
             return cls(log_joint, guide)
@@ -109,7 +109,7 @@ class Subspace:
 
 def _standard_normal(start: int, count: int, prior: EntryPrior) -> EntryPrior:
     ones = prior.unit.new_ones(count)
-    density = LocationScale(Normal, torch.zeros_like(ones), ones, prior.density.learned)
+    density = LocationScale(NORMAL, torch.zeros_like(ones), ones, prior.density.learned)
     return EntryPrior(density, slice(start, start + count), ones)
 
 

@@ -11,10 +11,6 @@ its posterior *given that θ*, in stages: the entries under each learned scale, 
 the intercept's prior where that prior's scale is learned.
 
 x holds each stage's noise in turn, and then θ's.
-
-Wide data take one of two routes. `Subspace` removes the directions that no row sees before the chains begin, which
-needs a Normal prior. Under any other, they stay in a stage as a `NullSpace`. That has a few more coordinates in x than
-in b, and gives the spare ones a standard Normal density, which is counted with the log Jacobian.
 """
 
 from collections.abc import Callable
@@ -69,7 +65,7 @@ class Transport:
         return log_prob if self.log_share is None else log_prob + self.log_share(b, theta)
 
     def log_jacobian_constant(self) -> Tensor:
-        """What `forward` leaves out. There must be no null space."""
+        """What `forward` leaves out."""
         directions = torch.cat([stage.directions for stage in self.stages])
         return torch.linalg.slogdet(directions).logabsdet + torch.linalg.slogdet(self.theta_map.factor).logabsdet
 

@@ -3,6 +3,7 @@
 - Heavy-tailed rows can follow a few far rows or ignore them. So start also from fits to the bulk of the rows.
 - A tight prior with a free sigma can win, with the rows' misfit put down to noise, or lose. So start also from a fit
   under a far tighter prior, or a far wider one, where `conflict` finds that it may matter.
+- A prior with heavy tails can hold a coefficient or let it go. So start from both of those too.
 
 Any other model pays nothing.
 """
@@ -73,7 +74,9 @@ def _relatives(first: Optimum) -> Iterator[LogJoint]:
     has_rows_to_spare = 2 * log_joint.size < min(log_joint.moments.count, len(log_joint.rows))
     has_parameters = any(each.is_site for each in model.free) or bool(model.family.formulas)
     can_give_way = has_parameters or any(isinstance(each.density, AnyDistribution) for each in prior.on_rows)
-    if has_rows_to_spare and can_give_way and not prior.learned_scales:
+    if has_rows_to_spare and model.layout.has_heavy_tails and not prior.learned_scales:
+        yield from (replace(log_joint, prior=prior.widened(ratio)) for ratio in (1 / TEMPERING, TEMPERING))
+    elif has_rows_to_spare and can_give_way and not prior.learned_scales:
         if may_have_mode_by_the_prior(first):
             yield replace(log_joint, prior=prior.widened(1 / TEMPERING))
         if may_have_mode_by_the_rows(first):

@@ -1,7 +1,6 @@
 """X · coef."""
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import pyro.distributions as dist
@@ -15,6 +14,7 @@ from pyro_regression.model.terms.densities import LocationScale
 from pyro_regression.model.terms.linear_priors import EntryPrior, LinearPrior, as_index
 from pyro_regression.model.terms.predictors import LinearPredictor
 from pyro_regression.model.terms.recoding import Recoded, Recoding
+from pyro_regression.model.terms.side_by_side import SideBySide
 from pyro_regression.tensors import total
 
 SMOOTH_SD = "sd"  # what a smooth's learned scale is called
@@ -73,6 +73,13 @@ class Coefficients(Term):
         return self._mask([group for group in self.groups if group.density.is_flat])
 
     @property
+    def is_sparse(self) -> Tensor:
+        """Per column: whether its prior expects most coefficients to be small, and lets a few be large."""
+        return self._mask(
+            [each for each in self.groups if each.density.has_l1_term or each.density.kind.has_heavy_tails]
+        )
+
+    @property
     def is_in_a_smooth(self) -> Tensor:
         """Per column: whether a smooth's scale applies to it."""
         scales = [each.name for each in self.hyperparameters if each.variable == SMOOTH_SD]
@@ -100,16 +107,8 @@ class Coefficients(Term):
 
     def _independent(self, sites: Sites) -> dist.Distribution:
         """Each column's density, side by side."""
-        if len(self.groups) == 1:
-            return self.groups[0].density.distribution(sites)
-        loc = self._side_by_side([group.density.loc for group in self.groups])
-        scale = self._side_by_side([group.density.scales(sites) for group in self.groups])
-        first, *others = dict.fromkeys(group.density.kind for group in self.groups)
-        mixed = first.distribution(loc, scale)
-        for kind in others:
-            mask = self._mask([group for group in self.groups if group.density.kind is kind])
-            mixed = dist.MaskedMixture(mask, mixed, kind.distribution(loc, scale))
-        return mixed
+        parts = [group.density.distribution(sites) for group in self.groups]
+        return parts[0] if len(parts) == 1 else SideBySide(parts, [group.columns for group in self.groups])
 
     def effect(self, sites: Sites, X: Any) -> Tensor:
         return times(self.predictor.take(X), sites[self.site])
@@ -147,12 +146,6 @@ class Coefficients(Term):
         names = [repr(titles[column]) for column in self.recoding.columns.tolist()]
         others = (place.start, place.size - place.start - len(self.unit))
         return [Combinations(names, pad(self.recoding.inverse_rows * self.unit, others))]
-
-    def _side_by_side(self, parts: list[Tensor]) -> Tensor:
-        """The groups' values (…, column) in the order of the features."""
-        batch = reduce(torch.broadcast_shapes, [part.shape[:-1] for part in parts])
-        order = torch.cat([group.columns for group in self.groups]).argsort()
-        return torch.cat([part.expand(*batch, -1) for part in parts], dim=-1)[..., order]
 
     def _mask(self, groups: list[ColumnGroup]) -> Tensor:
         mask = torch.zeros_like(self.unit, dtype=torch.bool)

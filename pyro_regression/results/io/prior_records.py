@@ -4,6 +4,7 @@ The keys here are the saved format, and owe nothing to the names of attributes. 
 """
 
 import inspect
+from dataclasses import asdict
 from typing import Any
 
 import pyro.distributions as dist
@@ -11,11 +12,18 @@ import torch
 
 from pyro_regression.model import Hyperparameter
 from pyro_regression.model.hyperparameters import constraining
-from pyro_regression.model.terms import AnyDistribution, Density, LocationScale
-from pyro_regression.priors import Flat, Laplace, Normal, PartialCorrelation, Prior
+from pyro_regression.model.terms import AnyDistribution, Density, LocationScale, Regularised
+from pyro_regression.priors import PartialCorrelation, kinds
 from pyro_regression.results.io.migrations import Record
 
-_PRIORS: dict[str, type[Prior]] = {"Normal": Normal, "Laplace": Laplace, "Flat": Flat}
+_KINDS: dict[str, type[kinds.Kind]] = {
+    "Normal": kinds.NormalKind,
+    "Laplace": kinds.LaplaceKind,
+    "Flat": kinds.FlatKind,
+    "StudentT": kinds.StudentTKind,
+    "Horseshoe": kinds.HorseshoeKind,
+    "ElasticNet": kinds.ElasticNetKind,
+}
 _DISTRIBUTIONS: dict[str, Any] = {
     name: getattr(dist, name)
     for name in (
@@ -48,14 +56,23 @@ def density_record(density: Density) -> Record:
     if isinstance(density, AnyDistribution):
         return _distribution_record(density.prior)
     assert isinstance(density, LocationScale)
-    kind = name_in(_PRIORS, density.kind)
-    return {"kind": kind, "loc": density.loc, "scale": density.scale, "learned": density.learned}
+    kind = name_in(_KINDS, type(density.kind))
+    record: Record = {"kind": kind, "loc": density.loc, "scale": density.scale, "learned": density.learned}
+    if shape := asdict(density.kind):
+        record["shape"] = list(shape.values())
+    if isinstance(density, Regularised):
+        record |= {"slab": density.slab, "learned_slab": density.learned_slab}
+    return record
 
 
 def density_from(record: Record) -> Any:
     if "distribution" in record:
         return AnyDistribution(_distribution_from(record))
-    return LocationScale(_PRIORS[record["kind"]], _tensor(record["loc"]), _tensor(record["scale"]), record["learned"])
+    kind = _KINDS[record["kind"]](*record.get("shape", ()))
+    shared = kind, _tensor(record["loc"]), _tensor(record["scale"]), record["learned"]
+    if "slab" in record:
+        return Regularised(*shared, slab=_tensor(record["slab"]), learned_slab=record["learned_slab"])
+    return LocationScale(*shared)
 
 
 def _distribution_record(prior: dist.Distribution) -> Record:

@@ -28,10 +28,10 @@ def test_diagnostics_agree_with_arviz(rng):
 
 
 def test_chains_that_run_out_of_passes_say_so(rng, monkeypatch):
-    monkeypatch.setattr(correction, "MOST_PASSES", 100)
+    monkeypatch.setattr(correction, "MOST_PASSES", 20)
     monkeypatch.setattr(chains, "MOST_WINDOWS", 2)
-    X, y = rng.standard_normal((10, 40)), rng.standard_normal(10)
+    X = rng.standard_normal((10, 40))
     with pytest.warns(pr.ConvergenceWarning, match="not trustworthy.*Try"):
-        fit = pr.fit(X, y, prior=pr.Laplace(scale="learn"), seed=0)
+        fit = pr.fit(X, X[:, 0] > 0, family="bernoulli", prior=pr.Normal(scale="learn"), seed=0)
     assert not fit.diagnostics.converged
     assert "NOT CONVERGED" in str(fit)

@@ -17,30 +17,19 @@ def transport_of(name):
     return Transport.of(*optimum_of(name))
 
 
-def spare_noise(transport, x):
-    """A wide group has noise for each entry, but only the part outside the rows' span reaches b."""
-    sizes = [size for stage in transport.stages for size in stage.sizes]
-    spaces = [space for stage in transport.stages for space in (None, *stage.null_spaces)]
-    pairs = zip(x[:, : sum(sizes)].split(sizes, dim=1), spaces, strict=True)
-    return torch.cat([x[:, :0], *(noise @ space.row_space.span for noise, space in pairs if space is not None)], dim=1)
-
-
 def assert_log_jacobian_is_autograds(transport, rng):
-    """With the spare noise beside (b, θ) the map is one to one, and that noise must be a standard Normal."""
     x = normal(rng, 4, transport.size)
     copies = x.repeat_interleave(transport.size, 0).requires_grad_()  # one for each row of each Jacobian
-    image = torch.cat([*transport.forward(copies)[:2], spare_noise(transport, copies)], dim=1)
+    image = torch.cat(transport.forward(copies)[:2], dim=1)
     assert image.shape == copies.shape
     (rows,) = torch.autograd.grad(image, copies, torch.eye(transport.size, dtype=x.dtype).repeat(len(x), 1))
     log_dets = rows.unflatten(0, (len(x), -1)).slogdet().logabsdet
-    assert_equal_up_to_a_constant(transport.forward(x)[2], log_dets - spare_noise(transport, x).square().sum(1) / 2)
+    assert_equal_up_to_a_constant(transport.forward(x)[2], log_dets)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_log_jacobian_is_autograds(name, rng):
-    transport = transport_of(name)
-    assert any(stage.null_spaces for stage in transport.stages) == name.startswith("wide")
-    assert_log_jacobian_is_autograds(transport, rng)
+    assert_log_jacobian_is_autograds(transport_of(name), rng)
 
 
 @pytest.mark.parametrize("name", ["one scale", "scales, bounded intercept", "wide laplace", "wide, mixed scales"])

@@ -1,0 +1,1 @@
+"""The sampler for priors that are Normal given their scales."""

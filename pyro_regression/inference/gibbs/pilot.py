@@ -1,0 +1,114 @@
+"""Where the chains start: at a mode of the same model under fixed Normal priors.
+
+Such a prior shares an effect evenly among columns that are alike. Each chain then chooses among them for itself, so
+that chains which cannot cross between those modes disagree, and R-hat says so.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyro_regression.guides import Delta, MultivariateNormal
+from pyro_regression.inference.collapsed.mode import find_mode
+from pyro_regression.inference.collapsed.peak import ROUGH_MODE
+from pyro_regression.inference.collapsed.problem import Problem
+from pyro_regression.inference.collapsed.working import WorkingModel
+from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.density.log_prior import LogPrior
+from pyro_regression.inference.gibbs.grouped import GroupedRows
+from pyro_regression.inference.gibbs.rows import ExpandedRows, Rows
+from pyro_regression.inference.gibbs.scales import GivenScales
+from pyro_regression.inference.gibbs.target import Point, Rest
+from pyro_regression.inference.vi.ascent import ROUGH, Budget, maximize
+from pyro_regression.inference.vi.check import ACCEPTABLE, guide_error
+from pyro_regression.inference.vi.optimum import find_optimum, first_start, is_coupled
+from pyro_regression.inference.vi.start import cold_start
+from pyro_regression.inference.vi.step import Goal
+from pyro_regression.model import Layout, Model, Sites
+from pyro_regression.model.terms import Coefficients, ColumnGroup, LocationScale, Term
+from pyro_regression.priors.kinds import NORMAL
+from pyro_regression.randomness import randn
+
+COSTLY = 20_000  # entry-wise operations in the rows' density, from which it pays to ask if its expansion will do
+SCALES_SPREAD = 0.5  # of the chains' first log scales. The other entries of θ have 1 / √rows
+LOCAL_STEPS = 2
+
+
+class Pilot(NamedTuple):
+    rest: Rest
+    b: Tensor
+    sites: Sites  # those of θ that it has found
+    losses: list[float]
+
+    def start(self, prior: LogPrior, chains: int, generator: torch.Generator) -> Point:
+        scales, hyperparameters = GivenScales.of(prior), prior.model.layout.hyperparameters
+        theta = randn(chains, len(hyperparameters), generator=generator)
+        for at, each in enumerate(hyperparameters):
+            theta[:, at] *= SCALES_SPREAD if at in scales.learned else prior.model.row_count**-0.5
+            theta[:, at] += each.transform.inv(self.sites[each.name]) if each.name in self.sites else each.start
+        b = (self.b - scales.centres).repeat(chains, 1)
+        local, widths = torch.ones_like(b), scales.widths(theta)
+        for _ in range(LOCAL_STEPS):
+            local = scales.next_local(local, b, widths, generator)
+        return Point(b, local, theta, b.new_zeros(chains, self.rest.effects_size), b.new_zeros(chains))
+
+
+def without_groups(log_joint: LogJoint, budget: Budget, generator: torch.Generator) -> Pilot:
+    model, prior = _with_normal_priors(log_joint.model, log_joint.moments.count), log_joint.prior
+    plain = replace(
+        log_joint, likelihood=replace(log_joint.likelihood, model=model), prior=LogPrior.of(model, prior.residual_floor)
+    )
+    rest = Rows(replace(log_joint, prior=replace(prior, on_entries=())))
+    if prior.has_flat_part and model.family.can_saturate:
+        find_optimum(plain, Delta, budget)  # it refuses separated data
+
+    if is_coupled(plain, MultivariateNormal):  # the joint density may have no mode
+        mode = maximize(plain, cold_start(plain), Goal(Delta, ROUGH, fix_theta=True), budget)
+        loc, losses = mode.estimate.loc, mode.losses
+    elif rest.cost < COSTLY or model.family.least_squares:
+        start = first_start(plain, budget)
+        loc, losses = start.estimate.loc, start.mode.losses
+    else:
+        found = find_optimum(plain, MultivariateNormal, budget)
+        (loc, factor, _), losses = found.estimate, found.losses
+        assert factor is not None
+        if found.converged and guide_error(found.log_joint, loc, factor, generator) <= ACCEPTABLE:
+            rest = ExpandedRows.of(rest.log_joint)
+    return Pilot(rest, loc[: plain.size], plain.hyperparameters.constrain(loc[plain.size :]), losses)
+
+
+def with_groups(problem: Problem, ungrouped: Pilot) -> Pilot:
+    model = _with_normal_priors(problem.model, problem.count)
+    own = replace(problem, prior=replace(problem.prior, on_entries=()))
+    if model.family.least_squares:
+        return ungrouped._replace(rest=GroupedRows.of(own, WorkingModel.least_squares(own).rows))
+    hyperparameters = model.layout.hyperparameters
+    sites = hyperparameters.constrain(model.layout.origin[problem.size :]) | ungrouped.sites
+    theta = torch.stack(hyperparameters.unconstrain(sites)) if sites else ungrouped.b[:0]
+    mode = find_mode(replace(problem, model=model, prior=LogPrior.of(model, 0.0)), theta, ROUGH_MODE)
+    return ungrouped._replace(rest=GroupedRows.of(own, mode.rows), b=mode.point.b[0])
+
+
+def _with_normal_priors(model: Model, count: float) -> Model:
+    """As wide as the priors at their first guess. Heavy tails let large effects through, so those are at least weak."""
+    layout = model.layout
+    sites = layout.hyperparameters.constrain(layout.origin[layout.size :])
+    weak = 1.0 if layout.size <= count / 2 else layout.size**-0.5  # in b
+
+    def normal(group: ColumnGroup, unit: Tensor) -> ColumnGroup:
+        density = group.density
+        if density.is_flat:
+            return group
+        sds = density.precisions(sites).rsqrt()
+        if density.kind.has_heavy_tails:
+            sds = sds.maximum(weak * unit[group.columns])
+        return ColumnGroup(group.columns, LocationScale(NORMAL, density.loc, sds))
+
+    def plain(term: Term) -> Term:
+        if not isinstance(term, Coefficients):
+            return term
+        return replace(term, groups=tuple(normal(group, term.unit) for group in term.groups), hyperparameters=())
+
+    return replace(model, layout=Layout.of(tuple(map(plain, layout.terms)), model.free))

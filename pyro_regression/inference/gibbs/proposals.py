@@ -1,0 +1,103 @@
+"""Proposals for a few entries of θ. Both are fitted to draws (draw, entry) from the warm-up."""
+
+import math
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from pyro_regression.linalg.dense import eye
+from pyro_regression.randomness import randn, uniform
+
+LEAST_SD = 1e-6
+
+FIRST_LENGTH = 1.0  # of a step, in sds
+WALK_ACCEPTANCE = 0.55  # to aim for
+TURN = 0.3  # the noise that is added to a direction before each step
+
+MOST_COMPONENTS, MOST_DRAWS = 128, 1000
+NEIGHBOURS_PER_ENTRY = 40
+TAIL_DF = 4
+WIDE_EVERY = 4  # one component in so many is as wide as all the draws, or a chain would stick beyond them
+LEAST_SHARE = 0.01  # of the draws' covariance, that is added to each component's
+
+
+class Walk(NamedTuple):
+    """A guided walk (Gustafson 1998): steps go on in one direction until one is refused, and then turn back.
+
+    That more than halves the autocorrelation of a horseshoe's scale, which can move only so far at once.
+    """
+
+    root: Tensor  # of the draws' covariance
+    length: float = FIRST_LENGTH
+
+    def fitted(self, draws: Tensor) -> Self:
+        return self._replace(root=covariance_root(draws))
+
+    def adapted(self, acceptance: float) -> Self:
+        return self._replace(length=self.length * math.exp(acceptance - WALK_ACCEPTANCE))
+
+    def propose(self, x: Tensor, direction: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """And the direction that it took. A step is from half of `length` to half as much again."""
+        direction = direction.add(randn(*x.shape, generator=generator), alpha=TURN / x.shape[1] ** 0.5)
+        direction /= torch.linalg.vector_norm(direction, dim=1, keepdim=True)
+        steps = uniform(len(x), 1, generator=generator).add_(0.5) * direction
+        return torch.addmm(x, steps, self.root, alpha=self.length), direction
+
+
+class Cloud(NamedTuple):
+    """Independent proposals from an even mixture of Student-t's, each fitted to the nearest neighbours of one draw.
+
+    On wide data sigma and a prior's scale can each explain y alone, so that their posterior has the shape of an L. Each
+    arm is a long tail in a logarithm, which would hold a chain. So all this is in w = softplus(θ − middle), where a
+    small scale counts as itself and a large one by its logarithm.
+    """
+
+    middle: Tensor
+    means: Tensor  # (component, entry)
+    roots: Tensor  # (component, entry, entry)
+    inverses: Tensor
+    log_dets: Tensor
+
+    @classmethod
+    def of(cls, draws: Tensor) -> Self:
+        middle = draws.median(0).values
+        draws = softplus(draws - middle)
+        root, size = covariance_root(draws), draws.shape[1]
+        draws = _thinned(draws, MOST_DRAWS)
+        white = torch.linalg.solve_triangular(root, draws - draws.mean(0), upper=True, left=False)
+        distances = torch.cdist(_thinned(white, MOST_COMPONENTS), white)
+        nearest = distances.topk(min(NEIGHBOURS_PER_ENTRY * size, len(draws)), largest=False).indices
+        deviations = white[nearest] - white[nearest].mean(1, keepdim=True)
+        covariances = deviations.mT @ deviations / nearest.shape[1] + LEAST_SHARE * eye(size, draws)
+        covariances[::WIDE_EVERY] = eye(size, draws)
+        roots = torch.linalg.cholesky(covariances, upper=True) @ root
+        return cls(middle, draws[nearest].mean(1), roots, roots.inverse(), roots.diagonal(dim1=1, dim2=2).log().sum(1))
+
+    def propose(self, x: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """And what Metropolis's rule adds to the log ratio of the densities."""
+        count, size = x.shape
+        chosen = (uniform(count, generator=generator) * len(self.means)).long()
+        noise, for_widths = randn(count, 1, size + TAIL_DF, generator=generator).tensor_split([size], dim=2)
+        noise = noise * for_widths.square().mean(2, keepdim=True).rsqrt()
+        new = self.means[chosen] + (noise @ self.roots[chosen])[:, 0]
+        before, after = self._log_prob(torch.cat([softplus(x - self.middle), new])).split(count)
+        theta = self.middle + new + new.neg().expm1_().neg_().log_()
+        return theta.where(new > 0, x), (before - after).nan_to_num_(-math.inf)
+
+    def _log_prob(self, w: Tensor) -> Tensor:
+        """Of θ, up to a constant."""
+        squares = ((w - self.means[:, None]) @ self.inverses).square_().sum(2)
+        of_components = -(TAIL_DF + w.shape[1]) / 2 * (squares / TAIL_DF).log1p_() - self.log_dets[:, None]
+        return of_components.logsumexp(0) + w.neg().expm1_().neg_().log_().sum(1)
+
+
+def _thinned(draws: Tensor, most: int) -> Tensor:
+    return draws[torch.linspace(0, len(draws) - 1, min(most, len(draws)), device=draws.device).long()]
+
+
+def covariance_root(draws: Tensor) -> Tensor:
+    deviations = draws - draws.mean(0)
+    covariance = deviations.T @ deviations / len(draws) + LEAST_SD**2 * eye(draws.shape[1], draws)
+    return torch.linalg.cholesky(covariance, upper=True)

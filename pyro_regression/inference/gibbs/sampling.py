@@ -1,0 +1,99 @@
+"""Let warmed-up chains grow, and thin them to match, until they have converged.
+
+On a small problem a transition costs little more for several times the chains. So each chain may first fork into
+branches, whose draws are then laid end to end as its own. They share the state that it had reached, so a chain that is
+held in one mode still shows in R-hat: this is the nested R-hat of Margossian et al. (2024).
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyro_regression.inference.gibbs.costs import Costs
+from pyro_regression.inference.gibbs.kernel import Kernel, State, of_b
+from pyro_regression.inference.gibbs.proposals import Cloud
+from pyro_regression.inference.gibbs.target import Point, Target
+from pyro_regression.inference.mcmc.chains import LONG_WAIT, REJECTED, Tick
+from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS, GOOD, Correction, convergence_of
+from pyro_regression.inference.mcmc.diagnostics import plain_r_hat
+from pyro_regression.model import Sites
+from pyro_regression.tensors import in_pieces
+
+BRANCHES = (1, 2, 5)
+PARTING = 3  # draws' worth of transitions that branches need to forget their fork, and that are discarded
+GROWTH = 1.15  # of the chains, each time that they have not converged
+MARGIN, MOST_GROWTH = 1.05, 2.0  # of that which their effective sample size calls for
+MOST_TRANSITIONS = 12_000
+MOST_COST = 2e11  # in entry-wise operations, which take a few minutes. The shortest run is never cut for it
+
+
+class _Run(NamedTuple):
+    kernel: Kernel
+    state: State
+    kept: tuple[Tensor, ...] = ()  # positions, evenly spaced
+    thinning: int = 1
+    transitions: int = 0
+    cost: float = 0.0
+
+
+def sample(kernel: Kernel, state: State, draws: int, generator: torch.Generator, tick: Tick) -> Correction:
+    chains, draws = len(state.point.b), max(draws, FEWEST_DRAWS)
+    length = 2 * math.ceil(draws / chains / 2)  # even, for the split chains of R-hat
+    branches = min(BRANCHES, key=lambda count: (PARTING + length / count) * _cost(kernel, chains * count))
+    places = PARTING + math.ceil(length / branches)
+
+    run, goal = _Run(kernel, _forked(state, branches)), places
+    while True:
+        run = _continued(run, goal, places, generator, tick)
+        chosen = [run.kept[round(at * (len(run.kept) - 1) / (places - 1))] for at in range(PARTING, places)]
+        x = torch.stack(chosen, dim=1).view(chains, branches * len(chosen), -1)[:, :length]
+        theta = kernel.target.split(x)[1]
+
+        spent = max(run.transitions * branches / MOST_TRANSITIONS, run.cost / MOST_COST) * FEWEST_DRAWS / draws
+        growth, is_last = GROWTH, GROWTH * spent > 1
+        if is_last or plain_r_hat(theta) < GOOD.r_hat:  # θ is mostly the slowest, and is cheap to check
+            sites = _sites(kernel.target, x, generator)
+            found = convergence_of(sites.values())
+            if is_last or found.meets(GOOD):
+                return Correction(x, sites, found, 0, run.transitions * chains * branches, run.transitions)
+            growth = max(GROWTH, min(MOST_GROWTH, 1 / spent, MARGIN * GOOD.ess / found.ess))
+        goal = math.ceil(growth * goal)
+        if kernel.cloud is not None:  # the warm-up may have missed a tail. These refits grow ever rarer, and smaller
+            run = run._replace(kernel=replace(run.kernel, cloud=Cloud.of(theta.flatten(0, 1))))
+
+
+def _continued(run: _Run, goal: int, places: int, generator: torch.Generator, tick: Tick) -> _Run:
+    """Up to `goal` transitions. At least so many `places` of them are kept."""
+    kernel, state, kept, thinning, _, cost = run
+    wait = longest_wait = torch.zeros_like(state.point.log_rest)
+    for count in range(run.transitions + 1, goal + 1):
+        state, acceptance = kernel.step(state, count, generator)
+        tick(1)
+        wait = (wait + 1) * (of_b(acceptance) < REJECTED)
+        longest_wait = longest_wait.maximum(wait)
+        if count % thinning == 0:
+            kept += (state.point.position,)
+        if len(kept) == 2 * places:
+            kept, thinning = kept[1::2], 2 * thinning
+    cost += (goal - run.transitions) * _cost(kernel, len(wait))
+    if longest_wait.max() >= LONG_WAIT:  # far out, the true density may have much heavier tails than the quadratic
+        kernel = kernel.refined()
+    return _Run(kernel, state, kept, thinning, goal, cost)
+
+
+def _cost(kernel: Kernel, chains: int) -> float:
+    return Costs.of(kernel, chains).mean(kernel.sweeps)
+
+
+def _forked(state: State, branches: int) -> State:
+    point = Point._make(x.repeat_interleave(branches, dim=0) for x in state.point)
+    return State(point, {part: x.repeat_interleave(branches, dim=0) for part, x in state.directions.items()})
+
+
+def _sites(target: Target, x: Tensor, generator: torch.Generator) -> Sites:
+    width = max(x.shape[2], target.rest.numbers)
+    flat = in_pieces(lambda piece: target.rest.sites(*target.split(piece), generator), x.flatten(0, 1), width)
+    return {name: site.unflatten(0, x.shape[:2]) for name, site in flat.items()}
