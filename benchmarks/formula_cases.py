@@ -1,10 +1,13 @@
 """Time the posterior of a formula beside two NUTS samplers. A case is a dict, as in group_problems.py."""
 
+import argparse
 import json
 import pickle
 import sys
+import tempfile
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -105,3 +108,16 @@ def beside_nuts(cases, python, scratch, acceptances=(0.8,)):
     table = pd.DataFrame(rows)[["problem", "method", "seconds", *PEERS, "ratio", "distance"]]
     show(table)
     print(f"Least {table.ratio.min():.1f} times, geometric mean {np.exp(np.log(table.ratio).mean()):.1f} times.\n")
+
+
+def run_parts(description, *functions):
+    """Those that the command line names. Each takes its options and a scratch folder."""
+    parts = {part.__name__: part for part in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=f"some of {', '.join(parts)}")
+    parser.add_argument("--nutpie", default=sys.executable, help="a Python with numpyro, pymc and nutpie")
+    parser.add_argument("--cases", type=Path, help="JSON of other cases like this file's, with CSVs in data/")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in options.parts:
+            parts[part](options, Path(scratch))

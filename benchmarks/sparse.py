@@ -1,15 +1,11 @@
 """Sparse priors and the elastic net, beside NUTS and scikit-learn. It needs Linux."""
 
-import argparse
-import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
-from formula_cases import beside_nuts, cases_of
+from formula_cases import beside_nuts, cases_of, run_parts
 from measure import measured
 from problems import POINTS
 from run import show
@@ -133,12 +129,4 @@ def paths(options, scratch):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (posteriors, errors, laplace, columns, paths)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=f"some of {', '.join(parts)}")
-    parser.add_argument("--nutpie", default=sys.executable, help="a Python with numpyro, pymc and nutpie")
-    parser.add_argument("--cases", type=Path, help="JSON of other cases like this file's, with CSVs in data/")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in options.parts:
-            parts[part](options, Path(scratch))
+    run_parts(__doc__, posteriors, errors, laplace, columns, paths)

@@ -1,4 +1,4 @@
-"""Ridge, the LASSO and the horseshoe on 60 rows of 150 columns, of which four have an effect."""
+"""Ridge, the LASSO and the horseshoe on 100 rows of 200 columns, of which five have an effect."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -7,10 +7,10 @@ import pandas as pd
 import pyro_regression as pr
 
 rng = np.random.default_rng(0)
-truth = np.zeros(150)
-truth[[10, 50, 90, 130]] = 3, -2, 1.5, -1
-X = rng.standard_normal((60, 150))
-y = X @ truth + rng.standard_normal(60)
+truth = np.zeros(200)
+truth[[10, 50, 90, 130, 170]] = 3, -2, 1.5, -1, 1
+X = rng.standard_normal((100, 200))
+y = X @ truth + rng.standard_normal(100)
 
 fits = {
     "Ridge": pr.fit_path(X, y, prior="normal").best_fit,
@@ -21,7 +21,7 @@ print(fits["horseshoe"])
 
 coefs = pd.DataFrame({name: fit.coef for name, fit in fits.items()})
 errors = coefs.sub(truth, axis=0).pow(2).sum() ** 0.5
-print(f"\nThe four effects:\n{coefs.assign(truth=truth)[truth != 0].round(2)}")
+print(f"\nThe five effects:\n{coefs.assign(truth=truth)[truth != 0].round(2)}")
 print(f"\nDistance from all the true coefficients:\n{errors.round(2).to_string()}")
 
 _, axes = plt.subplots(3, sharex=True, sharey=True, figsize=(9, 7), layout="constrained")
