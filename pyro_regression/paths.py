@@ -34,6 +34,7 @@ TIGHT, ENOUGH_TO_VALIDATE = 1e-9, 1e-4  # in posterior sds
 ALPHAS = 100  # unless the user says otherwise
 LASSO_RANGE = 1e-3  # the least alpha over the greatest, as in scikit-learn
 RIDGE_ABOVE, RIDGE_BELOW = 100, 1e-8  # the grid's ends, in multiples of the Hessian's trace and least diagonal entry
+CLEAR_OF_ROUNDING = 1 + 1e-9  # times the alpha at which the first coefficient is about to enter
 EMPTY_COLUMN = 1e-20  # of the largest diagonal entry
 STILL_FALLING = 0.99  # the ratio of the last two errors below which a grid ends too soon
 
@@ -176,7 +177,9 @@ def _penalties(objective: Objective, alphas: torch.Tensor, rows: Rows) -> torch.
 def _grid(objective: Objective, problem: Problem, rows: Rows, count: int) -> torch.Tensor:
     """From where every coefficient is zero, or nearly, down to where the penalty hardly matters."""
     if objective.l1_ratio:
-        largest = float(problem.gradient.abs().max()) / (rows.observations * objective.l1_ratio) or 1.0
+        largest = (
+            float(problem.gradient.abs().max()) / (rows.observations * objective.l1_ratio) * CLEAR_OF_ROUNDING or 1.0
+        )
         smallest = largest * LASSO_RANGE
     else:
         diagonal = problem.hessian_diagonal

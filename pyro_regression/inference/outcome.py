@@ -25,9 +25,9 @@ HMC_FAILED = (
     "Normal prior or a fixed scale, or run Pyro's NUTS on the model."
 )
 GIBBS_FAILED = (
-    "The posterior is not trustworthy after {:,} transitions: {}. Where columns are alike, the chains may disagree on "
-    "which of them carry the effects, and still agree on predictions. More draws= allow a longer run. Or merge such "
-    "columns, fix the prior's scale, or give sigma a prior that keeps it from zero."
+    "The posterior is not trustworthy after {:,} transitions: {}. More draws= allow a longer run. Where columns are "
+    "alike, the chains may disagree on which of them carry the effects: merge those. Where the columns can separate "
+    "the classes or fit y exactly, try a tighter prior, pr.Horseshoe(), or a prior that keeps sigma from zero."
 )
 
 

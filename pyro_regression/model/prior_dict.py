@@ -93,7 +93,11 @@ def known_names(names: Collection[object], table: Table, argument: str) -> list[
     spellings = {_spelling(name): name for name in known if table.terms}  # a formula is tidied when it is read
     found = [name if name in known else spellings.get(_spelling(name), name) for name in names]
     if unknown := [name for name in found if str(name) not in known]:
-        advice = " The intercept's prior goes in intercept_prior." if argument == "prior" else ""
+        advice = (
+            " The intercept's prior goes in intercept_prior, and the key for all other columns is a bare ..."
+            if argument == "prior"
+            else ""
+        )
         raise ValueError(
             f"{argument} names {listing(unknown)}, which matches no column. "
             f"The valid names are {listing(known, 50)}.{advice}"

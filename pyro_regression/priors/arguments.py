@@ -70,6 +70,11 @@ class StudentT(Prior):
     loc: Any = 0.0
     scale: Any = None
 
+    def __new__(cls, *positional: Any, **keywords: Any) -> Self:
+        if len(positional) == 2 and not keywords:
+            raise TypeError("StudentT with one bare number after df is ambiguous: write scale=… or loc=….")
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
         require_positive_number(self.df, "StudentT's df")
         super().__post_init__()
@@ -96,6 +101,8 @@ class Horseshoe(Prior):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.slab, str):
+            raise ValueError("Horseshoe's slab must be a number, or to learn it a distribution such as a Gamma.")
         require_scale(self.slab, "Horseshoe's slab")
         if self.expected is not None:
             require_positive_number(self.expected, "Horseshoe's expected")

@@ -8,12 +8,12 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
-from helpers import assert_matches, make_grouped, respond, simulate
+from helpers import assert_matches, grid_moments, make_grouped, respond, simulate
 from scipy import sparse, special, stats
 
 import pyro_regression as pr
 from pyro_regression.inference.collapsed import run as collapsed
-from pyro_regression.inference.gibbs import pilot, quadratic, sampling, sweep, warm_up
+from pyro_regression.inference.gibbs import pilot, sampling, surrogate, sweep, warm_up
 
 COUNT = 300_000  # of weighted draws
 TOLERANCE = 0.12
@@ -130,6 +130,37 @@ def test_many_rows_are_replaced_by_their_expansion(rng, monkeypatch):
         assert_matches(fit.draws[name], centre, np.average((grid - centre) ** 2, weights=weights) ** 0.5, TOLERANCE)
 
 
+def test_orthogonal_columns_have_their_own_posteriors(rng):
+    X, y = np.eye(3).repeat(10, 0), rng.standard_normal(30) + 0.5
+    fit = pr.fit(
+        X, y, fit_intercept=False, prior=pr.StudentT(3, scale=0.3), family=pr.families.Gaussian(sigma=1.0), seed=0
+    )
+    grid = np.linspace(-3, 3, 2001)
+    for name, mean in zip(fit.draws, y @ X / 10, strict=True):
+        (moments,) = grid_moments(stats.t.logpdf(grid, 3, 0, 0.3) - 5 * (grid - mean) ** 2, grid)
+        assert_matches(fit.draws[name], *moments)
+
+
+@pytest.mark.parametrize("noise_columns", [1, 100])
+def test_flat_priors_stay_flat_on_collinear_columns(rng, noise_columns):
+    year = rng.uniform(2000, 2020, 40)
+    trend, y = np.c_[year, year**2, year**3], 0.01 * (year - 2010) ** 3 + rng.standard_normal(40)
+    options = {"family": pr.families.Gaussian(sigma=1.0), "intercept_prior": pr.Flat(), "seed": 0}
+    prior = {"x0": pr.Flat(), "x1": pr.Flat(), "x2": pr.Flat(), ...: pr.Horseshoe(1e-7, 1e-5)}
+    fit = pr.fit(np.c_[trend, rng.standard_normal((40, noise_columns))], y, prior=prior, **options)
+    coef, covariance = np.polyfit(year - 2010, y, 3, cov="unscaled")
+    assert_matches(fit.draws["x2"], coef[0], covariance[0, 0] ** 0.5)
+
+
+def test_a_separating_column_has_the_tail_of_its_prior(rng):
+    x = rng.standard_normal(20)
+    fit = pr.fit(x, x > 0, family="bernoulli", fit_intercept=False, prior=dist.Cauchy(0.0, 2.5), seed=0)
+    logs = np.linspace(-3, 25, 4001)
+    of_rows = special.log_expit(np.exp(logs)[:, None] * np.abs(x)).sum(1)
+    (moments,) = grid_moments(of_rows + stats.cauchy.logpdf(np.exp(logs), 0, 2.5) + logs, logs)
+    assert_matches(np.log(fit.draws["x0"]), *moments, TOLERANCE)
+
+
 @pytest.fixture
 def twins(rng):
     """Either of the first two columns can carry a large effect."""
@@ -148,7 +179,7 @@ def test_columns_that_are_alike_share_an_effect_within_every_chain(twins):
 def test_chains_that_cannot_cross_between_those_modes_say_so(twins, monkeypatch):
     X, y, prior = twins
     first_kernel = warm_up._first_kernel
-    monkeypatch.setattr(warm_up, "_first_kernel", lambda *given: replace(first_kernel(*given), swaps=False))
+    monkeypatch.setattr(warm_up, "_first_kernel", lambda *given: replace(first_kernel(*given), picked=()))
     monkeypatch.setattr(sampling, "MOST_TRANSITIONS", 300)
     with pytest.warns(pr.ConvergenceWarning, match="columns are alike"):
         fit = pr.fit(X, y, prior=prior, seed=0)
@@ -205,7 +236,7 @@ class TestInShortRuns:
     def test_rows_too_many_to_hold_their_products_give_the_same_draws(self, rng, monkeypatch):
         X, y, _ = simulate("gaussian", rng, 8, 40)
         held = pr.fit(X, y, prior=pr.Laplace(), seed=0)
-        monkeypatch.setattr(quadratic, "MOST_PAIRS", 0)
+        monkeypatch.setattr(surrogate, "MOST_PAIRS", 0)
         np.testing.assert_allclose(pr.fit(X, y, prior=pr.Laplace(), seed=0).coef, held.coef, atol=1e-4)
 
     @pytest.mark.parametrize("kind", ["normal", "multivariate_normal"])

@@ -123,6 +123,7 @@ def test_horseshoes_share_a_default_scale_and_leave_the_other_defaults_fixed(rng
         (lambda: {"prior": pr.Horseshoe(slab=-1)}, "slab must be positive"),
         (lambda: {"prior": pr.Horseshoe(slab=dist.Normal(0, 1))}, "only positive values"),
         (lambda: {"intercept_prior": pr.Horseshoe()}, "prior for coefficients"),
+        (lambda: {"prior": pr.StudentT(3, 2)}, "ambiguous"),
         (lambda: {"prior": pr.StudentT(0)}, "df must be a positive number"),
         (lambda: {"prior": dist.StudentT(doubles(3, 4))}, "takes one df"),
         (lambda: {"prior": dist.Gamma(1, 1)}, "Pyro's Normal, Laplace, StudentT"),

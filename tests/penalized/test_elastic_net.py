@@ -46,10 +46,17 @@ def test_every_point_is_optimal(rng, family, columns, share):
     assert violation.max() < 1e-6
     assert np.abs(residuals.sum(1)).max() < 1e-6
     if share:
-        assert np.abs(beta[0, is_penalised]).max() < 1e-9 < np.abs(beta[1, is_penalised]).max()
+        assert not beta[0, is_penalised].any()
+        assert beta[1, is_penalised].any()
     if share < 1:  # the LASSO may give either copy the effect
         with pytest.warns(pr.RegressionWarning, match="duplicates"):
             np.testing.assert_allclose(path.fit_at(path.alphas[1]).coef, path.coefs.iloc[1], atol=1e-6)
+
+
+def test_the_fit_at_the_largest_alpha_selects_nothing(rng):
+    for X, y in (design(rng, 30, 5) for _ in range(10)):
+        path = pr.fit_path(X, y, alphas=2, cv=None, unpenalized=["x0", "x1"])
+        assert not path.fit_at(path.alphas[0]).coef.iloc[2:].any()
 
 
 def test_a_term_is_unpenalised_even_where_a_fold_lacks_one_of_its_levels(survey):

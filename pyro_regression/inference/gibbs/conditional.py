@@ -1,4 +1,4 @@
-"""The Normal distribution of b given its scales and θ, under the quadratic. Each chain has its own.
+"""The Normal distribution of b given its scales and θ, under the surrogate. Each chain has its own.
 
 With F the design and y the responses, both times the roots of their weights, its precision is P = Fᵀ F + diag(d).
 A draw is the ridge solution for perturbed data (Papandreou and Yuille 2010), with standard noise z for each entry and
@@ -19,7 +19,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from pyro_regression.inference.gibbs.quadratic import Quadratic
+from pyro_regression.inference.gibbs.surrogate import Surrogate
 from pyro_regression.inference.gibbs.target import Target
 from pyro_regression.linalg.factors import is_low_rank
 from pyro_regression.randomness import randn
@@ -29,14 +29,14 @@ JITTER = 1e-14  # of a diagonal, which keeps a Cholesky factor defined where onl
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
-    quadratic: Quadratic
+    surrogate: Surrogate
     precisions: Tensor  # d (chain, entry)
     ratio: Tensor  # (chain, 1)
     response: Tensor
 
     @classmethod
     def of(cls, target: Target, local: Tensor, theta: Tensor) -> Self:
-        return cls(target.quadratic, target.prior.widths(theta).precisions(local), *target.quadratic.at(theta))
+        return cls(target.surrogate, target.prior.widths(theta).precisions(local), *target.surrogate.at(theta))
 
     def deviation(self, noise: Tensor) -> Tensor:
         """Of b from its mean."""
@@ -52,7 +52,7 @@ class Conditional:
         return torch.cat([deviation * self._root_precisions, self._times(deviation)], dim=1)
 
     def noise(self, generator: torch.Generator) -> Tensor:
-        return randn(len(self.precisions), sum(self.quadratic.design.shape), generator=generator)
+        return randn(len(self.precisions), sum(self.surrogate.design.shape), generator=generator)
 
     def noise_given(self, b: Tensor, generator: torch.Generator) -> Tensor:
         """A draw among all that give this b."""
@@ -67,17 +67,17 @@ class Conditional:
         if not self._is_wide:
             variances = torch.cholesky_inverse(self._triangle).diagonal(dim1=1, dim2=2)
             return 1 / variances - self.precisions
-        weighted = self._root_weights[:, :, None] * self.quadratic.design
+        weighted = self._root_weights[:, :, None] * self.surrogate.design
         with_own = torch.linalg.solve_triangular(self._triangle, weighted, upper=False).square().sum(1)
         return 1 / (1 / with_own - 1 / self.precisions)
 
     @property
     def _is_wide(self) -> bool:
-        return is_wide(self.quadratic)
+        return is_wide(self.surrogate)
 
     @cached_property
     def _root_weights(self) -> Tensor:
-        return self.ratio.sqrt().where(self.quadratic.is_data, 1.0)
+        return self.ratio.sqrt().where(self.surrogate.is_data, 1.0)
 
     @cached_property
     def _root_precisions(self) -> Tensor:
@@ -87,10 +87,10 @@ class Conditional:
     def _triangle(self) -> Tensor:
         """Of M or P. It is not a number where that failed, which Metropolis's rule then refuses."""
         if self._is_wide:
-            matrix = self.quadratic.row_covariances(self.precisions.reciprocal())
+            matrix = self.surrogate.row_covariances(self.precisions.reciprocal())
             matrix = matrix.mul_(self._root_weights[:, None]).mul_(self._root_weights[:, :, None])
         else:
-            of_data, of_priors = self.quadratic.grams
+            of_data, of_priors = self.surrogate.grams
             matrix = of_priors.addcmul(of_data, self.ratio[:, None])
         matrix.diagonal(dim1=1, dim2=2).mul_(1 + JITTER).add_(1 if self._is_wide else self.precisions)
         triangle, failed = torch.linalg.cholesky_ex(matrix.mT)
@@ -113,12 +113,12 @@ class Conditional:
         return torch.linalg.solve_triangular(self._triangle.mT, half, upper=True)[..., 0]
 
     def _times(self, b: Tensor) -> Tensor:
-        return (b @ self.quadratic.design.T) * self._root_weights
+        return (b @ self.surrogate.design.T) * self._root_weights
 
     def _transpose_times(self, of_rows: Tensor) -> Tensor:
-        return (of_rows * self._root_weights) @ self.quadratic.design
+        return (of_rows * self._root_weights) @ self.surrogate.design
 
 
-def is_wide(quadratic: Quadratic) -> bool:
-    rows, size = quadratic.design.shape
+def is_wide(surrogate: Surrogate) -> bool:
+    rows, size = surrogate.design.shape
     return is_low_rank(size, rows)

@@ -22,14 +22,16 @@ class Costs(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Kernel, chains: int) -> Self:
-        quadratic = kernel.target.quadratic
-        rows, size = quadratic.design.shape
+        surrogate = kernel.target.surrogate
+        rows, size = surrogate.design.shape
         density = DENSITY_CALLS + chains * kernel.target.rest.cost
         product = chains * rows * size / PRODUCTS_PER_OPERATION
-        densities = len(kernel.sweep.pieces) + kernel.swaps + len(kernel.walks) + bool(kernel.target.rest.effects_size)
+        densities = (
+            len(kernel.sweep.pieces) + len(kernel.picked) + len(kernel.walks) + bool(kernel.target.rest.effects_size)
+        )
         by_entries = SWEEP_CALLS + chains * size * SWEEP_ENTRY + densities * density
 
-        factor = chains * CHOLESKY * rows**3 + rows * product / 2 if is_wide(quadratic) else chains * CHOLESKY * size**3
+        factor = chains * CHOLESKY * rows**3 + rows * product / 2 if is_wide(surrogate) else chains * CHOLESKY * size**3
         jointly = JOINT_CALLS + chains * size * JOINT_ENTRY + JOINT_PRODUCTS * product + 2 * (factor + density)
         if kernel.num_steps:
             jointly += (kernel.num_steps + 1) * (HMC_STEP_CALLS + 2 * density + HMC_STEP_PRODUCTS * product)

@@ -14,7 +14,7 @@ from torch import Tensor
 from pyro_regression.guides.effects import EffectsGram, as_sites, given_vector, standardised
 from pyro_regression.inference.collapsed.problem import Problem, standard_log_prob
 from pyro_regression.inference.collapsed.working import Working, WorkingModel
-from pyro_regression.inference.gibbs.quadratic import Curvature
+from pyro_regression.inference.gibbs.surrogate import Curvature
 from pyro_regression.linalg.dense import eye
 from pyro_regression.model import Sites
 from pyro_regression.randomness import randn

@@ -13,16 +13,17 @@ import torch
 from torch import Tensor
 
 from pyro_regression.inference.gibbs.moves import Proposal, redrawn, stretched, with_others, with_scales, with_theta
+from pyro_regression.inference.gibbs.picked import rescaled, swapped
 from pyro_regression.inference.gibbs.proposals import Cloud, Walk
-from pyro_regression.inference.gibbs.swap import swapped
 from pyro_regression.inference.gibbs.sweep import Sweep
 from pyro_regression.inference.gibbs.target import Point, Target, metropolis, select
-from pyro_regression.inference.mcmc.chains import MOST_STEPS
 from pyro_regression.randomness import randn
 
 Part: TypeAlias = Literal["scales", "stretch", "others"]  # the walks: two in what the priors on b read, and the rest
 Acceptance: TypeAlias = dict[str, Tensor]  # of each chain, by move
 
+MOST_HMC_STEPS = 32
+PICKED = {"swap": swapped, "rescale": rescaled}
 MOVES = {"scales": with_scales, "stretch": stretched, "others": with_others}
 
 
@@ -37,7 +38,7 @@ class Kernel:
     sweeps: int  # transitions by entries, for each joint one
 
     sweep: Sweep
-    swaps: bool
+    picked: tuple[str, ...]  # the moves of one entry that are in use
     places: dict[Part, Tensor]  # in θ, of those parts that the model has
     walks: dict[Part, Walk]
     effects_angle: float  # by which their noise turns towards fresh noise
@@ -55,16 +56,16 @@ class Kernel:
 
     def refined(self) -> Self:
         """With its moves of b in shorter parts."""
-        sweep = Sweep.of(self.target.quadratic, 2 * len(self.sweep.pieces))
-        return replace(self, sweep=sweep, num_steps=min(self.num_steps + 1, MOST_STEPS))
+        sweep = Sweep.of(self.target.surrogate, 2 * len(self.sweep.pieces))
+        return replace(self, sweep=sweep, num_steps=min(self.num_steps + 1, MOST_HMC_STEPS))
 
     @torch.inference_mode()
     def by_entries(self, state: State, generator: torch.Generator) -> tuple[State, Acceptance]:
         target, directions = self.target, {}
         point, of_sweep = self.sweep.step(target, state.point, generator)
         acceptance = {"sweep": of_sweep}
-        if self.swaps:
-            point, acceptance["swap"] = _judged(point, swapped(target, point, generator), generator)
+        for move in self.picked:
+            point, acceptance[move] = _judged(point, PICKED[move](target, point, generator), generator)
 
         for part, places in self.places.items():
             x, direction = self.walks[part].propose(point.theta[:, places], state.directions[part], generator)

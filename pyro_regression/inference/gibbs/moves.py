@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from pyro_regression.inference.gibbs.conditional import Conditional
+from pyro_regression.inference.gibbs.proposals import softplus_slope
 from pyro_regression.inference.gibbs.scales import Widths
 from pyro_regression.inference.gibbs.target import Point, Target, metropolis, select
 from pyro_regression.inference.mcmc import hmc
@@ -39,9 +40,9 @@ def with_scales(target: Target, point: Point, theta: Tensor) -> Proposal:
     """For new scales of the priors. Each entry of b is stretched as its own posterior sd is, given the others."""
     prior = target.prior
     before, after = prior.widths(point.theta), prior.widths(theta)
-    local, log_jacobian = _carried(target, point.local, before, after, target.quadratic.sds)
+    local, log_jacobian = _carried(target, point.local, before, after, target.surrogate.sds)
     precisions, new_precisions = before.precisions(point.local), after.precisions(local)
-    diagonal = target.quadratic.diagonal
+    diagonal = target.surrogate.diagonal
     stretch = (precisions + diagonal).div_(new_precisions + diagonal).sqrt_()
     new = target.point(point.b * stretch, local, theta, point.effects)
     of_prior = prior.log_prob(new.b, local, new_precisions) - prior.log_prob(point.b, point.local, precisions)
@@ -120,8 +121,8 @@ def _carried(target: Target, local: Tensor, before: Widths, after: Widths, sds: 
     is_carried = target.prior.has_heavy_tails
     growth = (after.scales / before.scales).square_()
     squares = (local * before.scales / sds).square_()
-    slopes = squares.neg().expm1_().neg_().mul_(growth)  # softplus has the slope 1 − exp(−its value)
+    slopes = softplus_slope(squares) * growth
     new_squares = softplus(slopes.log().add_(squares), threshold=LINEAR)
     new = (new_squares.sqrt() * sds / after.scales).where(is_carried, local)
-    jacobians = new_squares.neg_().expm1_().neg_().div_(slopes).mul_(local / new)
+    jacobians = softplus_slope(new_squares) / slopes * local / new
     return new, jacobians.where(is_carried, 1).log_().sum(1)

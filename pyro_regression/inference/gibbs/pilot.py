@@ -48,7 +48,7 @@ class Pilot(NamedTuple):
         for at, each in enumerate(hyperparameters):
             theta[:, at] *= SCALES_SPREAD if at in scales.learned else prior.model.row_count**-0.5
             theta[:, at] += each.transform.inv(self.sites[each.name]) if each.name in self.sites else each.start
-        b = (self.b - scales.centres).repeat(chains, 1)
+        b = scales.entries(self.b).repeat(chains, 1)
         local, widths = torch.ones_like(b), scales.widths(theta)
         for _ in range(LOCAL_STEPS):
             local = scales.next_local(local, b, widths, generator)

@@ -14,7 +14,7 @@ LEAST_SD = 1e-6
 
 FIRST_LENGTH = 1.0  # of a step, in sds
 WALK_ACCEPTANCE = 0.55  # to aim for
-TURN = 0.3  # the noise that is added to a direction before each step
+VEER = 0.3  # the noise that is added to a direction before each step
 
 MOST_COMPONENTS, MOST_DRAWS = 128, 1000
 NEIGHBOURS_PER_ENTRY = 40
@@ -40,7 +40,7 @@ class Walk(NamedTuple):
 
     def propose(self, x: Tensor, direction: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """And the direction that it took. A step is from half of `length` to half as much again."""
-        direction = direction.add(randn(*x.shape, generator=generator), alpha=TURN / x.shape[1] ** 0.5)
+        direction = direction.add(randn(*x.shape, generator=generator), alpha=VEER / x.shape[1] ** 0.5)
         direction /= torch.linalg.vector_norm(direction, dim=1, keepdim=True)
         steps = uniform(len(x), 1, generator=generator).add_(0.5) * direction
         return torch.addmm(x, steps, self.root, alpha=self.length), direction
@@ -83,14 +83,19 @@ class Cloud(NamedTuple):
         noise = noise * for_widths.square().mean(2, keepdim=True).rsqrt()
         new = self.means[chosen] + (noise @ self.roots[chosen])[:, 0]
         before, after = self._log_prob(torch.cat([softplus(x - self.middle), new])).split(count)
-        theta = self.middle + new + new.neg().expm1_().neg_().log_()
+        theta = self.middle + new + softplus_slope(new).log()
         return theta.where(new > 0, x), (before - after).nan_to_num_(-math.inf)
 
     def _log_prob(self, w: Tensor) -> Tensor:
         """Of θ, up to a constant."""
         squares = ((w - self.means[:, None]) @ self.inverses).square_().sum(2)
         of_components = -(TAIL_DF + w.shape[1]) / 2 * (squares / TAIL_DF).log1p_() - self.log_dets[:, None]
-        return of_components.logsumexp(0) + w.neg().expm1_().neg_().log_().sum(1)
+        return of_components.logsumexp(0) + softplus_slope(w).log().sum(1)
+
+
+def softplus_slope(value: Tensor) -> Tensor:
+    """Where softplus has this value. Its inverse there is the value plus the log of this."""
+    return value.neg().expm1_().neg_()
 
 
 def _thinned(draws: Tensor, most: int) -> Tensor:

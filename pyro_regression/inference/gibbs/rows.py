@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyro_regression.inference.density.expectation import Derivatives, Grid
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.gibbs.quadratic import Curvature
+from pyro_regression.inference.gibbs.surrogate import Curvature
 from pyro_regression.linalg.dense import eye
 from pyro_regression.model import Sites
 from pyro_regression.tensors import PRODUCTS_PER_OPERATION, total

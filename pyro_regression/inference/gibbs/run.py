@@ -85,7 +85,7 @@ def run_gibbs(
 def _load(guide: Guide, target: Target, x: Tensor) -> None:
     """With the draws' means, and the covariance that Normal priors as wide as the draws would give."""
     b, theta, _ = target.split(x)
-    design = target.quadratic.design
+    design = target.surrogate.by_b
     diagonal = (b - target.prior.centres).square().mean(0).clamp(min=LEAST_VARIANCE).reciprocal()
     hyper = theta.var(0).clamp(min=LEAST_VARIANCE).reciprocal().diag() if theta.shape[1] else b.new_zeros(0, 0)
     hessian = Hessian(design, eye(len(design), b), diagonal, b.new_zeros(len(diagonal), len(hyper)), hyper)

@@ -79,7 +79,7 @@ def _continued(run: _Run, goal: int, places: int, generator: torch.Generator, ti
         if len(kept) == 2 * places:
             kept, thinning = kept[1::2], 2 * thinning
     cost += (goal - run.transitions) * _cost(kernel, len(wait))
-    if longest_wait.max() >= LONG_WAIT:  # far out, the true density may have much heavier tails than the quadratic
+    if longest_wait.max() >= LONG_WAIT:  # far out, the true density may have much heavier tails than the surrogate
         kernel = kernel.refined()
     return _Run(kernel, state, kept, thinning, goal, cost)
 

@@ -3,11 +3,14 @@
     bⱼ − centreⱼ ~ Normal(0, 1 / √dⱼ),      dⱼ = 1 / (scaleⱼ(θ) · λⱼ)² + 1 / slabⱼ(θ)².
 
 The local scale λⱼ has its kind's mixing density, and is 1 under a Normal prior. Only a horseshoe has a slab.
-Everything is (chain, entry).
+
+The chains hold b less its centres, as (chain, entry). An entry without a prior of its own, as an intercept or under a
+flat prior, is given a Normal far wider than any effect. So that this binds in no direction, however collinear their
+columns are, the chains hold those entries in an orthogonal basis, which a flat prior is indifferent to.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -16,13 +19,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyro_regression.inference.density.log_prior import LogPrior
+from pyro_regression.linalg.dense import invert_upper, triangular_root
 from pyro_regression.model.hyperparameters import Hyperparameter
 from pyro_regression.model.terms import Regularised
 from pyro_regression.priors.kinds import ScaleMixture
 from pyro_regression.randomness import uniform
 from pyro_regression.tensors import total
 
-FLAT_SD = 1e4  # that an entry without a prior of its own is given, in effects as large as the response's sd
+FLAT_SD = 1e4  # in effects as large as the response's sd
 
 
 class Widths(NamedTuple):
@@ -48,6 +52,8 @@ class GivenScales:
     scales: Tensor  # (1 + learned, entry): each entry's, in the row of what multiplies it. The first is for none
     slab_precisions: Tensor  # likewise
     mixtures: tuple[Mixture, ...]
+    is_free: Tensor  # whether an entry has no prior of its own
+    rotation: Tensor | None = None  # b[is_free] = rotation · the chains' entries there
 
     @classmethod
     def of(cls, prior: LogPrior) -> Self:
@@ -65,8 +71,26 @@ class GivenScales:
                 slab_precisions[row(density.learned_slab), each.entries] = (each.unit / density.slab).square()
             if isinstance(density.kind, ScaleMixture):
                 mixtures.append(Mixture(density.kind, each.entries))
-        scales[0] += FLAT_SD * ~scales.any(0)
-        return cls(centres, learned, scales, slab_precisions, tuple(mixtures))
+        is_free = ~scales.any(0)
+        scales[0, is_free] = FLAT_SD
+        return cls(centres, learned, scales, slab_precisions, tuple(mixtures), is_free)
+
+    def orthogonalised(self, design: Tensor) -> Self:
+        """In which those columns of this design are at right angles, and keep their lengths."""
+        norms = design[:, self.is_free].norm(dim=0)
+        inverse = invert_upper(triangular_root(design[:, self.is_free] / norms))
+        return replace(self, rotation=inverse * norms / norms[:, None])
+
+    def b(self, entries: Tensor) -> Tensor:
+        """From the chains' entries."""
+        return self._turned(entries, None if self.rotation is None else self.rotation.T) + self.centres
+
+    def entries(self, b: Tensor) -> Tensor:
+        return self._turned(b - self.centres, None if self.rotation is None else self.rotation.inverse().T)
+
+    def columns(self, design: Tensor) -> Tensor:
+        """Rewrite rows that multiply b, so that they multiply the chains' entries."""
+        return self._turned(design, self.rotation)
 
     @cached_property
     def has_local(self) -> Tensor:
@@ -106,6 +130,9 @@ class GivenScales:
             proposal[:, entries] = kind.next_local(local[:, entries], standard[:, entries], generator)
         before, after = (widths.precisions(each) * each.square() for each in (local, proposal))
         return proposal.where(uniform(*b.shape, generator=generator).square_() * before < after, local)
+
+    def _turned(self, x: Tensor, matrix: Tensor | None) -> Tensor:
+        return x if matrix is None else x.masked_scatter(self.is_free, x[..., self.is_free] @ matrix)
 
     def _mask(self, mixtures: Sequence[Mixture]) -> Tensor:
         mask = torch.zeros_like(self.centres, dtype=torch.bool)

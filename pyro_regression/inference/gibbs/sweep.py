@@ -1,6 +1,6 @@
 """Redraw each entry of b in turn, together with its local scale.
 
-Under the quadratic, the rows say of entry j, given the others,  −½ sⱼ bⱼ² + qⱼ bⱼ.  So bⱼ can be integrated out, and
+Under the surrogate, the rows say of entry j, given the others,  −½ sⱼ bⱼ² + qⱼ bⱼ.  So bⱼ can be integrated out, and
 
     p(λⱼ | the others) ∝ mixing(λⱼ) · √(dⱼ vⱼ) · exp(½ qⱼ² vⱼ),      vⱼ = 1 / (dⱼ + sⱼ).
 
@@ -10,8 +10,8 @@ other would have it diffuse.
 
 Only qⱼ depends on the entries before it, and linearly. So with the random numbers drawn beforehand, a block of entries
 is the fixed point of a triangular map, which a few Picard iterations find for all of them at once (Grazzi and Zanella
-2025). The order is forward or backward at random, which makes a sweep reversible. Where the quadratic is rough, the
-entries are cut into pieces, and the true density judges each.
+2025). Where the surrogate is rough, the entries are cut into pieces, and the true density judges each. The order within
+a piece is forward or backward at random, which makes its proposal reversible.
 """
 
 import math
@@ -21,7 +21,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from pyro_regression.inference.gibbs.quadratic import Quadratic
+from pyro_regression.inference.gibbs.surrogate import Surrogate
 from pyro_regression.inference.gibbs.target import Point, Target, metropolis, select
 from pyro_regression.randomness import exponential, randn, uniform
 
@@ -56,33 +56,33 @@ class Sweep:
     pieces: tuple[tuple[Block, ...], ...]
 
     @classmethod
-    def of(cls, quadratic: Quadratic, pieces: int) -> Self:
+    def of(cls, surrogate: Surrogate, pieces: int) -> Self:
         """A block's entries lie far apart, since neighbouring columns tend to be alike, which takes iterations."""
-        size = quadratic.design.shape[1]
+        size = surrogate.design.shape[1]
         pieces = min(max(pieces, 1), size, MOST_PIECES)
         count = pieces * math.ceil(size / pieces / LARGEST_BLOCK)
         blocks = []
         for entries in (slice(start, None, count) for start in range(count)):
-            design = quadratic.design[:, entries].contiguous()
-            blocks.append(Block(entries, design, (design.T @ design).triu(1).float(), quadratic.sds[entries]))
+            design = surrogate.design[:, entries].contiguous()
+            blocks.append(Block(entries, design, (design.T @ design).triu(1).float(), surrogate.sds[entries]))
         return cls(tuple(tuple(blocks[start::pieces]) for start in range(pieces)))
 
     def step(self, target: Target, point: Point, generator: torch.Generator) -> tuple[Point, Tensor]:
         """Also returns which chains accepted each piece."""
-        quadratic = target.quadratic
-        ratio, response = quadratic.at(point.theta)
+        surrogate = target.surrogate
+        ratio, response = surrogate.at(point.theta)
         choices = _choices(target, point, ratio, generator)
-        is_forward = bool(uniform(1, generator=generator) < 0.5)
-        residual = torch.addmm(response, point.b, quadratic.design.T, alpha=-1)
+        residual = torch.addmm(response, point.b, surrogate.design.T, alpha=-1)
 
         tolerance = TOLERANCE / ratio.sqrt()
         accepted = []
-        for piece in self.pieces:
+        directions = (uniform(len(self.pieces), generator=generator) < 0.5).tolist()
+        for piece, is_forward in zip(self.pieces, directions, strict=True):
             b, local, new_residual = point.b.clone(), point.local.clone(), residual
             for block in piece if is_forward else reversed(piece):
                 at = block.entries
                 own = Choices._make(each[..., at] for each in choices)
-                q = (new_residual @ block.design).addcmul_(b[:, at], quadratic.diagonal[at])
+                q = (new_residual @ block.design).addcmul_(b[:, at], surrogate.diagonal[at])
                 earlier = block.earlier if is_forward else block.earlier.T
                 change, is_wider = _fixed_point(q, earlier, own, tolerance / block.sds)
                 b[:, at] += change
@@ -90,8 +90,8 @@ class Sweep:
                 new_residual = torch.addmm(new_residual, change, block.design.T, alpha=-1)
 
             proposal = target.point(b, local, point.theta, point.effects)
-            of_quadratic = torch.linalg.vecdot(residual - new_residual, residual + new_residual) * ratio[:, 0] / 2
-            accepted.append(metropolis(proposal.log_rest - point.log_rest - of_quadratic, generator))
+            of_surrogate = torch.linalg.vecdot(residual - new_residual, residual + new_residual) * ratio[:, 0] / 2
+            accepted.append(metropolis(proposal.log_rest - point.log_rest - of_surrogate, generator))
             point = select(accepted[-1], proposal, point)
             residual = new_residual.where(accepted[-1][:, None], residual)
         return point, torch.stack(accepted)
@@ -99,9 +99,9 @@ class Sweep:
 
 def _choices(target: Target, point: Point, ratio: Tensor, generator: torch.Generator) -> Choices:
     """The proposal is an even mixture of two densities  r / (r + λ)²,  with r = 1 and r = `reach`."""
-    prior, quadratic, shape = target.prior, target.quadratic, point.b.shape
+    prior, surrogate, shape = target.prior, target.surrogate, point.b.shape
     widths = prior.widths(point.theta)
-    reach = (VISIBLE * quadratic.sds * ratio.rsqrt()).div_(widths.scales).clamp_(min=1)
+    reach = (VISIBLE * surrogate.sds * ratio.rsqrt()).div_(widths.scales).clamp_(min=1)
     whole = 2 * uniform(*shape, generator=generator)
     fraction = whole.frac()
     odds = fraction / (1 - fraction)
@@ -109,7 +109,7 @@ def _choices(target: Target, point: Point, ratio: Tensor, generator: torch.Gener
 
     local = torch.stack([proposal.minimum(point.local), proposal.maximum(point.local)])
     precisions = widths.precisions(local)
-    variances = precisions.addcmul(ratio, quadratic.diagonal).reciprocal_()
+    variances = precisions.addcmul(ratio, surrogate.diagonal).reciprocal_()
     proposal_density = (1 + local).pow_(-2).addcmul_(reach, (reach + local).pow_(-2))
     log_weights = prior.log_mixing(local).add_((precisions * variances).sqrt_().div_(proposal_density).log_())
 

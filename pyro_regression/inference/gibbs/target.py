@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol, Self
 import torch
 from torch import Tensor
 
-from pyro_regression.inference.gibbs.quadratic import Curvature, Quadratic
 from pyro_regression.inference.gibbs.scales import GivenScales
+from pyro_regression.inference.gibbs.surrogate import Curvature, Surrogate
 from pyro_regression.model import Sites
 from pyro_regression.randomness import uniform
 
@@ -15,7 +15,7 @@ from pyro_regression.randomness import uniform
 class Point(NamedTuple):
     """Each is (chain, …)."""
 
-    b: Tensor  # less its priors' centres
+    b: Tensor  # as `GivenScales` has the chains hold it
     local: Tensor
     theta: Tensor
     effects: Tensor  # their standard noise
@@ -54,16 +54,16 @@ class Rest(Protocol):
 class Target:
     prior: GivenScales
     rest: Rest
-    quadratic: Quadratic
+    surrogate: Surrogate
 
     def point(self, b: Tensor, local: Tensor, theta: Tensor, effects: Tensor) -> Point:
-        return Point(b, local, theta, effects, self.rest.log_prob(b + self.prior.centres, theta, effects))
+        return Point(b, local, theta, effects, self.rest.log_prob(self.prior.b(b), theta, effects))
 
     def split(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Into b with its centres, θ and the effects' noise."""
+        """Into the model's own b, θ and the effects' noise."""
         ends = [len(self.prior.centres), position.shape[-1] - self.rest.effects_size]
         b, theta, effects = position.tensor_split(ends, dim=-1)
-        return b + self.prior.centres, theta, effects
+        return self.prior.b(b), theta, effects
 
 
 def metropolis(log_ratio: Tensor, generator: torch.Generator) -> Tensor:

@@ -1,6 +1,6 @@
 """Tune the kernel in growing windows, with the chains pooled, until they mix within one.
 
-After each window the quadratic is fitted to where the chains are, and the proposals to their θ. The mix of the two
+After each window the surrogate is fitted to where the chains are, and the proposals to their θ. The mix of the two
 kinds of transition is at last the one under which the slowest parameter moves most for the work.
 """
 
@@ -16,13 +16,13 @@ from torch import Tensor
 from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.gibbs.conditional import Conditional, is_wide
 from pyro_regression.inference.gibbs.costs import Costs
-from pyro_regression.inference.gibbs.kernel import Kernel, Part, State, of_b
+from pyro_regression.inference.gibbs.kernel import MOST_HMC_STEPS, Kernel, Part, State, of_b
 from pyro_regression.inference.gibbs.proposals import WALK_ACCEPTANCE, Cloud, Walk, covariance_root
-from pyro_regression.inference.gibbs.quadratic import LEAST_INFORMATION, Quadratic
 from pyro_regression.inference.gibbs.scales import GivenScales
+from pyro_regression.inference.gibbs.surrogate import LEAST_INFORMATION, Surrogate
 from pyro_regression.inference.gibbs.sweep import Sweep
 from pyro_regression.inference.gibbs.target import Point, Rest, Target
-from pyro_regression.inference.mcmc.chains import MOST_STEPS, Tick, without_stuck_chains
+from pyro_regression.inference.mcmc.chains import Tick, without_stuck_chains
 from pyro_regression.inference.mcmc.diagnostics import plain_r_hat
 from pyro_regression.inference.mcmc.hmc import TURN
 from pyro_regression.randomness import randn
@@ -34,7 +34,7 @@ FEW_CHAINS = 3  # that the standard errors are taken from
 
 # Acceptances. Below LOW, the pieces of a sweep and HMC's steps are doubled, and above HIGH they are halved.
 STUCK, LOW, HIGH_FOR_PIECES, HIGH_FOR_STEPS = 0.3, 0.55, 0.8, 0.9
-RARE_SWAPS = 0.002  # below which they are not worth their cost
+RARE = 0.002  # below which a move of one entry is not worth its cost
 
 # Of the transitions by entries to the joint ones, to choose from. Under a horseshoe a window is too short to show what
 # each is needed for: jumps of the local scales and, on wide data, freeing a chain whose sigma has become tiny.
@@ -54,6 +54,9 @@ def warm_up(
 ) -> tuple[Kernel, State, int]:
     """Also returns the number of transitions."""
     target, point = _fitted_target(prior, GivenScales.of(prior), rest, start)
+    if prior.has_flat_part:
+        scales = target.prior.orthogonalised(target.surrogate.design)
+        target, point = _fitted_target(prior, scales, rest, start._replace(b=scales.entries(target.prior.b(start.b))))
     kernel = _first_kernel(target, point)
     directions = {part: randn(len(point.b), len(own), generator=generator) for part, own in kernel.places.items()}
     state, transitions = State(point, directions), 0
@@ -69,15 +72,15 @@ def warm_up(
         kernel = replace(kernel, sweeps=_best_sweeps(kernel, window))
         if is_last:
             break
-    swaps = kernel.swaps and window.acceptance["swap"] > RARE_SWAPS
-    return replace(kernel, swaps=swaps), state, transitions
+    picked = tuple(move for move in kernel.picked if window.acceptance[move] > RARE)
+    return replace(kernel, picked=picked), state, transitions
 
 
 def _fitted_target(prior: LogPrior, scales: GivenScales, rest: Rest, point: Point) -> tuple[Target, Point]:
     b, local, theta, effects, _ = (x.clone() for x in point)
     with torch.enable_grad():
-        rest, curvature = rest.about(b + scales.centres, theta, effects)
-    target = Target(scales, rest, Quadratic.of(curvature, prior, scales, theta.mean(0)))
+        rest, curvature = rest.about(scales.b(b), theta, effects)
+    target = Target(scales, rest, Surrogate.of(curvature, prior, scales, theta.mean(0)))
     return target, target.point(b, local, theta, effects)
 
 
@@ -87,14 +90,14 @@ def _first_kernel(target: Target, point: Point) -> Kernel:
         "scales": list(learned),
         "others": [at for at in range(theta.shape[1]) if at not in learned],
     }
-    if target.quadratic.width is not None:
+    if target.surrogate.width is not None:
         parts["stretch"] = parts["scales"]
     places = {part: torch.tensor(own, device=theta.device) for part, own in parts.items() if own}
     return Kernel(
         target=target,
         sweeps=1,
-        sweep=Sweep.of(target.quadratic, 1),
-        swaps=int(target.prior.has_heavy_tails.sum()) > 1,
+        sweep=Sweep.of(target.surrogate, 1),
+        picked=_picked_moves(target),
         places=places,
         walks={part: Walk(covariance_root(theta[:, own])) for part, own in places.items()},
         effects_angle=TURN / 2,
@@ -102,6 +105,16 @@ def _first_kernel(target: Target, point: Point) -> Kernel:
         cloud=Cloud.of(theta) if places else None,
         sds=_standard_errors(target, point),
     )
+
+
+def _picked_moves(target: Target) -> tuple[str, ...]:
+    prior = target.prior
+    is_unbounded = prior.has_heavy_tails & ~prior.slab_precisions.any(0)
+    is_of_use = {
+        "swap": prior.has_heavy_tails.sum() > 1,
+        "rescale": target.surrogate.model.family.can_saturate and is_unbounded.any(),
+    }
+    return tuple(move for move in is_of_use if is_of_use[move])
 
 
 def _run_window(
@@ -147,9 +160,11 @@ def _tuned(kernel: Kernel, target: Target, window: Window, is_last: bool) -> Ker
     return replace(
         kernel,
         target=target,
-        sweep=Sweep.of(target.quadratic, pieces),
+        sweep=Sweep.of(target.surrogate, pieces),
         walks={part: walk.fitted(thetas[:, kernel.places[part]]) for part, walk in kernel.walks.items()},
-        num_steps=min(_resized(kernel.num_steps, window.acceptance["b"], 1 if is_last else HIGH_FOR_STEPS), MOST_STEPS),
+        num_steps=min(
+            _resized(kernel.num_steps, window.acceptance["b"], 1 if is_last else HIGH_FOR_STEPS), MOST_HMC_STEPS
+        ),
         cloud=kernel.cloud and Cloud.of(thetas),
         sds=_standard_errors(target, window.state.point),
     )
@@ -173,8 +188,8 @@ def _best_sweeps(kernel: Kernel, window: Window) -> int:
         mobility = (window.mobility[True] + sweeps * window.mobility[False]) / (sweeps + 1)
         return float(mobility.min()) / costs.mean(sweeps)
 
-    quadratic = kernel.target.quadratic
+    surrogate = kernel.target.surrogate
     ratios: tuple[float, ...] = WORK_RATIOS
-    if quadratic.model.layout.has_horseshoe:
-        ratios = FOR_A_WIDE_HORSESHOE if is_wide(quadratic) else FOR_A_HORSESHOE
+    if surrogate.model.layout.has_horseshoe:
+        ratios = FOR_A_WIDE_HORSESHOE if is_wide(surrogate) else FOR_A_HORSESHOE
     return max((min(int(ratio * costs.jointly / costs.by_entries), MOST_SWEEPS) for ratio in ratios), key=speed)

@@ -6,7 +6,7 @@ A row of the data has the weight ρ(θ), which is the family's information over 
 prior has 1. Only a bounded intercept moves the responses. For Gaussian rows all this is exact. Otherwise it only shapes
 proposals, which the true density then judges.
 
-Separable classes say only on which side of zero each linear predictor lies. The quadratic that best stands for that is
+Separable classes say only on which side of zero each linear predictor lies. The surrogate that best stands for that is
 as wide as the predictor's prior, and as far out. So there it is stretched with the learned scales.
 """
 
@@ -40,10 +40,11 @@ class Curvature(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Quadratic:
+class Surrogate:
     model: Model
     design: Tensor  # (row, entry), with the priors last
-    response: Tensor  # for b less its centres
+    response: Tensor
+    by_b: Tensor  # the design for the model's own b, where that above is for the chains' entries
     shifts: Tensor  # (shift, row)
     is_data: Tensor
     information: Tensor | float
@@ -65,8 +66,9 @@ class Quadratic:
         design = torch.cat(designs)
         return cls(
             model=model,
-            design=design,
-            response=torch.cat(responses) - design @ prior.centres(),
+            design=scales.columns(design),
+            response=torch.cat(responses) - design @ scales.centres,
+            by_b=design,
             shifts=pad((root @ curvature.shifts).T, (0, len(design) - len(root))),
             is_data=torch.arange(len(design), device=design.device) < len(root),
             information=model.information(model.layout.hyperparameters.constrain(theta)),

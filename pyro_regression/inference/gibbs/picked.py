@@ -1,0 +1,74 @@
+"""Moves of one entry of b, which is picked in proportion to a weight w that grows with its effect.
+
+- `swapped`. Under a sparse prior, either of two like columns may carry an effect while the other is about zero. Between
+  those modes the density is low, so that steps in one entry at a time seldom cross. So the entry takes a partner, in
+  proportion to a high power of their correlation, and they exchange their effects and their prior sds. The sum of the
+  w is unchanged, so the proposal's ratio is that of the two totals over partners.
+- `rescaled`. A column that separates the classes has the tail of its prior, over orders of magnitude that no quadratic
+  can span. So the entry and its local scale are multiplied by one log-Normal factor.
+"""
+
+import torch
+from torch import Tensor
+
+from pyro_regression.inference.gibbs.moves import Proposal
+from pyro_regression.inference.gibbs.scales import Widths
+from pyro_regression.inference.gibbs.target import Point, Target
+from pyro_regression.randomness import randn, uniform
+
+CLEAR = 3.0  # standard errors, beyond which all effects are picked equally often
+SQUARINGS = 4  # of a correlation, which make it a partner's weight
+LEAST_WEIGHT = 1e-200
+
+
+def swapped(target: Target, point: Point, generator: torch.Generator) -> Proposal:
+    prior, surrogate = target.prior, target.surrogate
+    sds, widths = surrogate.sds, prior.widths(point.theta)
+
+    def partners(entry: Tensor) -> tuple[Tensor, Tensor]:
+        correlations = (surrogate.design.T[entry[:, 0]] @ surrogate.design).mul_(sds).mul_(sds[entry])
+        weights = correlations.pow(2)
+        for _ in range(SQUARINGS - 1):
+            weights.square_()
+        return correlations, weights.add_(LEAST_WEIGHT).mul_(prior.has_heavy_tails).scatter_(1, entry, 0.0)
+
+    effects = point.b / sds
+    first = _pick(_weights(target, point.b), generator)
+    correlations, weights = partners(first)
+    second = _pick(weights, generator)
+    pair, reverse = torch.cat([first, second], dim=1), torch.cat([second, first], dim=1)
+
+    sign = torch.ones_like(effects[:, :1]).copysign(correlations.gather(1, second))
+    b = point.b.scatter(1, pair, effects.gather(1, reverse) * sign * sds[pair])
+    unit = sds / widths.scales  # the local scale at which a prior is as wide as the standard error
+    local = point.local.scatter(1, pair, (point.local / unit).gather(1, reverse) * unit.gather(1, pair))
+    new = target.point(b, local, point.theta, point.effects)
+
+    of_choice = (weights.sum(1) / partners(second)[1].sum(1)).log()
+    return Proposal(new, _log_ratio(target, widths, point, new) + of_choice)
+
+
+def rescaled(target: Target, point: Point, generator: torch.Generator) -> Proposal:
+    weights = _weights(target, point.b)
+    entry, log_factor = _pick(weights, generator), randn(len(weights), 1, generator=generator)
+    factors = torch.ones_like(weights).scatter_(1, entry, log_factor.exp())
+    new = target.point(point.b * factors, point.local * factors, point.theta, point.effects)
+    before, after = (each.gather(1, entry)[:, 0] / each.sum(1) for each in (weights, _weights(target, new.b)))
+    of_proposal = (after / before).log() + 2 * log_factor[:, 0]
+    return Proposal(new, _log_ratio(target, target.prior.widths(point.theta), point, new) + of_proposal)
+
+
+def _weights(target: Target, b: Tensor) -> Tensor:
+    squares = (b / target.surrogate.sds).square_().clamp_(max=CLEAR**2)
+    return squares.square_().add_(LEAST_WEIGHT).mul_(target.prior.has_heavy_tails)
+
+
+def _log_ratio(target: Target, widths: Widths, old: Point, new: Point) -> Tensor:
+    before, after = (target.prior.log_prob(each.b, each.local, widths.precisions(each.local)) for each in (old, new))
+    return new.log_rest - old.log_rest + after - before
+
+
+def _pick(weights: Tensor, generator: torch.Generator) -> Tensor:
+    """(chain, 1)."""
+    totals = weights.cumsum(1)
+    return torch.searchsorted(totals, (1 - uniform(len(weights), 1, generator=generator)) * totals[:, -1:])
