@@ -5,7 +5,8 @@
   proportion to a high power of their correlation, and they exchange their effects and their prior sds. The sum of the
   w is unchanged, so the proposal's ratio is that of the two totals over partners.
 - `rescaled`. A column that separates the classes has the tail of its prior, over orders of magnitude that no quadratic
-  can span. So the entry and its local scale are multiplied by one log-Normal factor.
+  can span. So the entry and its local scale are multiplied by one log-Normal factor, and at random the intercepts
+  too, or all of b, which keeps the boundary between the classes in place.
 """
 
 import torch
@@ -18,6 +19,8 @@ from pyro_regression.randomness import randn, uniform
 
 CLEAR = 3.0  # standard errors, beyond which all effects are picked equally often
 SQUARINGS = 4  # of a correlation, which make it a partner's weight
+RESCALING = 0.5  # the sd of the log factor
+WITH_INTERCEPTS, WITH_ALL = 0.8, 0.4  # the probabilities that these are rescaled too
 LEAST_WEIGHT = 1e-200
 
 
@@ -49,13 +52,16 @@ def swapped(target: Target, point: Point, generator: torch.Generator) -> Proposa
 
 
 def rescaled(target: Target, point: Point, generator: torch.Generator) -> Proposal:
-    weights = _weights(target, point.b)
-    entry, log_factor = _pick(weights, generator), randn(len(weights), 1, generator=generator)
-    factors = torch.ones_like(weights).scatter_(1, entry, log_factor.exp())
-    new = target.point(point.b * factors, point.local * factors, point.theta, point.effects)
+    prior, weights = target.prior, _weights(target, point.b)
+    entry, log_factor = _pick(weights, generator), RESCALING * randn(len(weights), 1, generator=generator)
+    company = uniform(len(weights), 1, generator=generator)
+    is_moved = (company < torch.where(prior.is_free, WITH_INTERCEPTS, WITH_ALL)).scatter_(1, entry, True)
+    of_b, of_local = log_factor * is_moved, log_factor * (is_moved & prior.has_local)
+    new = target.point(point.b * of_b.exp(), point.local * of_local.exp(), point.theta, point.effects)
+
     before, after = (each.gather(1, entry)[:, 0] / each.sum(1) for each in (weights, _weights(target, new.b)))
-    of_proposal = (after / before).log() + 2 * log_factor[:, 0]
-    return Proposal(new, _log_ratio(target, target.prior.widths(point.theta), point, new) + of_proposal)
+    of_proposal = (after / before).log() + (of_b + of_local).sum(1)
+    return Proposal(new, _log_ratio(target, prior.widths(point.theta), point, new) + of_proposal)
 
 
 def _weights(target: Target, b: Tensor) -> Tensor:
