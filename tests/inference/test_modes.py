@@ -101,3 +101,21 @@ def test_a_pyro_distribution_on_the_intercept_can_win_too(rng, prior, peer):
     (moments,) = grid_moments(-14.5 * np.log(squares) + peer.logpdf(intercept), intercept)
     fit = pr.fit("y ~ 1", {"y": y}, intercept_prior=prior, family=Gaussian(sigma=pr.Flat()), seed=0)
     assert_matches(fit.draws["intercept"], *moments)
+
+
+@pytest.mark.usefixtures("short_gibbs")
+class TestUnderHeavyTails:
+    def test_student_t_follows_the_bulk_of_the_rows(self, rng):
+        x, y, slope = coded_999(rng)
+        fit = pr.fit(np.c_[x, rng.standard_normal(80)], y, family="student_t", prior=pr.Horseshoe(), seed=0)
+        assert fit.coef["x0"] == pytest.approx(slope, rel=0.15)
+
+    @pytest.mark.parametrize(("scale", "slope"), [(1e-5, 0), (0.01, 3), (3.2e-4, None)])
+    def test_a_tight_prior_wins_or_loses_or_the_fit_says_that_both_count(self, rng, scale, slope):
+        x = rng.standard_normal(100)
+        y, prior = 3 * x + 0.3 * rng.standard_normal(100), pr.StudentT(30, scale=scale)
+        if slope is not None:
+            assert pr.fit(x, y, prior=prior, seed=0).coef["x0"] == pytest.approx(slope, abs=0.1)
+        else:
+            with pytest.warns(pr.ConvergenceWarning, match="several modes"):
+                pr.fit(x, y, prior=prior, seed=0)

@@ -41,26 +41,27 @@ class Conditional:
     def deviation(self, noise: Tensor) -> Tensor:
         """Of b from its mean."""
         of_entries, of_rows = noise.tensor_split([self.precisions.shape[1]], dim=1)
-        return self._solve(of_entries, of_rows)
+        if not self._is_wide:
+            return self._inverse_times(self._transpose_times(of_rows).addcmul(self._root_precisions, of_entries))
+        u = of_entries / self._root_precisions
+        return u.addcdiv(self._transpose_times(self._inverse_times(of_rows - self._times(u))), self.precisions)
 
     @cached_property
     def mean(self) -> Tensor:
-        return self._solve(torch.zeros_like(self.precisions), self._root_weights * self.response)
-
-    def whitened(self, deviation: Tensor) -> Tensor:
-        """The shortest noise that gives it."""
-        return torch.cat([deviation * self._root_precisions, self._times(deviation)], dim=1)
-
-    def noise(self, generator: torch.Generator) -> Tensor:
-        return randn(len(self.precisions), sum(self.surrogate.design.shape), generator=generator)
+        response = self._root_weights * self.response
+        if self._is_wide:
+            return self._transpose_times(self._inverse_times(response)) / self.precisions
+        return self._inverse_times(self._transpose_times(response))
 
     def noise_given(self, b: Tensor, generator: torch.Generator) -> Tensor:
-        """A draw among all that give this b."""
-        noise = self.noise(generator)
-        return noise + self.whitened(b - self.mean - self.deviation(noise))
+        """A draw among all that give this b: any noise, plus the shortest that makes up what it misses."""
+        noise = randn(len(b), sum(self.surrogate.design.shape), generator=generator)
+        missing = b - self.mean - self.deviation(noise)
+        return noise + torch.cat([missing * self._root_precisions, self._times(missing)], dim=1)
 
     def log_prob(self, deviation: Tensor) -> Tensor:
-        return self._half_log_det - self.whitened(deviation).square().sum(1) / 2
+        squares = torch.linalg.vecdot(deviation.square(), self.precisions) + self._times(deviation).square().sum(1)
+        return self._half_log_det - squares / 2
 
     def information(self) -> Tensor:
         """What the rows say about each entry, with all the others integrated out."""
@@ -101,12 +102,6 @@ class Conditional:
     def _half_log_det(self) -> Tensor:
         own = self._triangle.diagonal(dim1=1, dim2=2).log().sum(1)
         return own + self.precisions.log().sum(1) / 2 if self._is_wide else own
-
-    def _solve(self, of_entries: Tensor, of_rows: Tensor) -> Tensor:
-        if not self._is_wide:
-            return self._inverse_times(self._transpose_times(of_rows).addcmul(self._root_precisions, of_entries))
-        u = of_entries / self._root_precisions
-        return u.addcdiv(self._transpose_times(self._inverse_times(of_rows - self._times(u))), self.precisions)
 
     def _inverse_times(self, x: Tensor) -> Tensor:
         half = torch.linalg.solve_triangular(self._triangle, x[..., None], upper=False)

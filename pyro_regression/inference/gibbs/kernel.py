@@ -1,6 +1,6 @@
 """The two kinds of transition, for a batch of chains.
 
-- `by_entries` needs no factorisation. It sweeps over b, swaps two entries, and moves each part of θ given the rest.
+- `by_entries` needs no factorisation. It sweeps over b, moves a picked entry, and then each part of θ.
 - `jointly` is the block Gibbs step: the local scales given b, and then all of b, and θ with it, given the scales. It
   is indifferent to correlated columns, and to a b that is tied to the noise, but costs the cube of its size.
 """
@@ -61,14 +61,14 @@ class Kernel:
 
     @torch.inference_mode()
     def by_entries(self, state: State, generator: torch.Generator) -> tuple[State, Acceptance]:
-        target, directions = self.target, {}
+        target, directions = self.target, dict(state.directions)
         point, of_sweep = self.sweep.step(target, state.point, generator)
         acceptance = {"sweep": of_sweep}
         for move in self.picked:
             point, acceptance[move] = _judged(point, PICKED[move](target, point, generator), generator)
 
         for part, places in self.places.items():
-            x, direction = self.walks[part].propose(point.theta[:, places], state.directions[part], generator)
+            x, direction = self.walks[part].propose(point.theta[:, places], directions[part], generator)
             theta = point.theta.index_copy(1, places, x)
             point, acceptance[part] = _judged(point, MOVES[part](target, point, theta), generator)
             directions[part] = direction.where(acceptance[part][:, None], -direction)

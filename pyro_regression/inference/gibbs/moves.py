@@ -86,17 +86,22 @@ def redrawn(target: Target, point: Point, num_steps: int, generator: torch.Gener
     Also returns each chain's acceptance.
     """
     conditional = Conditional.of(target, point.local, point.theta)
-    here = Whitened.of(target, conditional, point, conditional.noise_given(point.b, generator))
-    position = torch.cat([here.noise, point.effects], dim=1)
+    size = sum(target.surrogate.design.shape)
 
     def at(position: Tensor) -> Whitened:
-        noise, effects = position.tensor_split([here.noise.shape[1]], dim=1)
+        noise, effects = position.tensor_split([size], dim=1)
         return Whitened.at(target, conditional, point._replace(effects=effects), noise)
 
     if not num_steps:
-        there = at(randn(*position.shape, generator=generator))
+        there = at(randn(len(point.b), size + point.effects.shape[1], generator=generator))
+        here = Whitened.of(target, conditional, point, there.noise)  # its weight does not depend on the noise
         is_accepted = metropolis(there.log_weight - here.log_weight, generator)
-        return there.where(is_accepted, here), is_accepted
+        if is_accepted.all():
+            return there, is_accepted
+        return there.where(is_accepted, here._replace(noise=conditional.noise_given(point.b, generator))), is_accepted
+
+    here = Whitened.of(target, conditional, point, conditional.noise_given(point.b, generator))
+    position = torch.cat([here.noise, point.effects], dim=1)
     with torch.enable_grad():
         zeros = torch.zeros_like(position[0])
         kernel = hmc.Kernel(lambda x: at(x).log_weight - x.square().sum(1) / 2, zeros, zeros + 1, num_steps)

@@ -19,25 +19,17 @@ from pyro_regression.randomness import randn, uniform
 
 CLEAR = 3.0  # standard errors, beyond which all effects are picked equally often
 SQUARINGS = 4  # of a correlation, which make it a partner's weight
+ALIKE = 0.65  # a correlation below which sweeps do as well
 RESCALING = 0.5  # the sd of the log factor
 WITH_INTERCEPTS, WITH_ALL = 0.8, 0.4  # the probabilities that these are rescaled too
 LEAST_WEIGHT = 1e-200
 
 
 def swapped(target: Target, point: Point, generator: torch.Generator) -> Proposal:
-    prior, surrogate = target.prior, target.surrogate
-    sds, widths = surrogate.sds, prior.widths(point.theta)
-
-    def partners(entry: Tensor) -> tuple[Tensor, Tensor]:
-        correlations = (surrogate.design.T[entry[:, 0]] @ surrogate.design).mul_(sds).mul_(sds[entry])
-        weights = correlations.pow(2)
-        for _ in range(SQUARINGS - 1):
-            weights.square_()
-        return correlations, weights.add_(LEAST_WEIGHT).mul_(prior.has_heavy_tails).scatter_(1, entry, 0.0)
-
+    sds, widths = target.surrogate.sds, target.prior.widths(point.theta)
     effects = point.b / sds
     first = _pick(_weights(target, point.b), generator)
-    correlations, weights = partners(first)
+    correlations, weights = _partners(target, first)
     second = _pick(weights, generator)
     pair, reverse = torch.cat([first, second], dim=1), torch.cat([second, first], dim=1)
 
@@ -47,7 +39,7 @@ def swapped(target: Target, point: Point, generator: torch.Generator) -> Proposa
     local = point.local.scatter(1, pair, (point.local / unit).gather(1, reverse) * unit.gather(1, pair))
     new = target.point(b, local, point.theta, point.effects)
 
-    of_choice = (weights.sum(1) / partners(second)[1].sum(1)).log()
+    of_choice = (weights.sum(1) / _partners(target, second)[1].sum(1)).log()
     return Proposal(new, _log_ratio(target, widths, point, new) + of_choice)
 
 
@@ -62,6 +54,22 @@ def rescaled(target: Target, point: Point, generator: torch.Generator) -> Propos
     before, after = (each.gather(1, entry)[:, 0] / each.sum(1) for each in (weights, _weights(target, new.b)))
     of_proposal = (after / before).log() + (of_b + of_local).sum(1)
     return Proposal(new, _log_ratio(target, prior.widths(point.theta), point, new) + of_proposal)
+
+
+def has_like_columns(target: Target, point: Point, generator: torch.Generator) -> bool:
+    """Whether any chain picks an entry that has a partner worth a swap."""
+    _, weights = _partners(target, _pick(_weights(target, point.b), generator))
+    return bool(weights.max() > ALIKE ** (2**SQUARINGS))
+
+
+def _partners(target: Target, entry: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's correlation with this one, and its weight as a partner."""
+    design, sds = target.surrogate.design, target.surrogate.sds
+    correlations = (design.T[entry[:, 0]] @ design).mul_(sds).mul_(sds[entry])
+    weights = correlations.square()
+    for _ in range(SQUARINGS - 1):
+        weights.square_()
+    return correlations, weights.add_(LEAST_WEIGHT).mul_(target.prior.has_heavy_tails).scatter_(1, entry, 0.0)
 
 
 def _weights(target: Target, b: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """Where the chains start: at a mode of the same model under fixed Normal priors.
 
 Such a prior shares an effect evenly among columns that are alike. Each chain then chooses among them for itself, so
-that chains which cannot cross between those modes disagree, and R-hat says so.
+that chains which cannot cross between those modes disagree, and R-hat says so. Modes that the search of `vi/modes`
+finds lie further apart. The chains then start at the best, and are held against the others.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -21,11 +22,12 @@ from pyro_regression.inference.gibbs.grouped import GroupedRows
 from pyro_regression.inference.gibbs.rows import ExpandedRows, Rows
 from pyro_regression.inference.gibbs.scales import GivenScales
 from pyro_regression.inference.gibbs.target import Point, Rest
-from pyro_regression.inference.vi.ascent import ROUGH, Budget, maximize
+from pyro_regression.inference.vi.ascent import ROUGH, Budget, Optimum, maximize
 from pyro_regression.inference.vi.check import ACCEPTABLE, guide_error
+from pyro_regression.inference.vi.modes import find_optima
 from pyro_regression.inference.vi.optimum import find_optimum, first_start, is_coupled
 from pyro_regression.inference.vi.start import cold_start
-from pyro_regression.inference.vi.step import Goal
+from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.model import Layout, Model, Sites
 from pyro_regression.model.terms import Coefficients, ColumnGroup, LocationScale, Term
 from pyro_regression.priors.kinds import NORMAL
@@ -34,6 +36,8 @@ from pyro_regression.randomness import randn
 COSTLY = 20_000  # entry-wise operations in the rows' density, from which it pays to ask if its expansion will do
 SCALES_SPREAD = 0.5  # of the chains' first log scales. The other entries of θ have 1 / √rows
 LOCAL_STEPS = 2
+RIVAL = 6.0  # in the ELBO, below the best mode. It is generous, since the pilot's priors may not be the model's
+NEAR = 3.0  # sds of a χ² above its mean
 
 
 class Pilot(NamedTuple):
@@ -41,6 +45,21 @@ class Pilot(NamedTuple):
     b: Tensor
     sites: Sites  # those of θ that it has found
     losses: list[float]
+    rivals: tuple[Estimate, ...]  # the other modes that may hold some of the mass
+
+    @classmethod
+    def at(cls, rest: Rest, best: Optimum, *others: Optimum) -> Self:
+        b, theta = best.estimate.loc.tensor_split([best.log_joint.size])
+        rivals = tuple(each.estimate for each in others if each.last.value > best.last.value - RIVAL)
+        return cls(rest, b, best.log_joint.hyperparameters.constrain(theta), best.losses, rivals)
+
+    def has_missed_a_mode(self, b: Tensor) -> bool:
+        """Whether a rival has none of these draws near it."""
+        near = len(self.b) + NEAR * (2 * len(self.b)) ** 0.5
+        return any(
+            not torch.vmap(rival.hessian.squared_length)(b - rival.loc[: len(self.b)]).min() < near
+            for rival in self.rivals
+        )
 
     def start(self, prior: LogPrior, chains: int, generator: torch.Generator) -> Point:
         scales, hyperparameters = GivenScales.of(prior), prior.model.layout.hyperparameters
@@ -65,30 +84,39 @@ def without_groups(log_joint: LogJoint, budget: Budget, generator: torch.Generat
         find_optimum(plain, Delta, budget)  # it refuses separated data
 
     if is_coupled(plain, MultivariateNormal):  # the joint density may have no mode
-        mode = maximize(plain, cold_start(plain), Goal(Delta, ROUGH, fix_theta=True), budget)
-        loc, losses = mode.estimate.loc, mode.losses
-    elif rest.cost < COSTLY or model.family.least_squares:
-        start = first_start(plain, budget)
-        loc, losses = start.estimate.loc, start.mode.losses
-    else:
-        found = find_optimum(plain, MultivariateNormal, budget)
-        (loc, factor, _), losses = found.estimate, found.losses
-        assert factor is not None
-        if found.converged and guide_error(found.log_joint, loc, factor, generator) <= ACCEPTABLE:
+        return Pilot.at(rest, maximize(plain, cold_start(plain), Goal(Delta, ROUGH, fix_theta=True), budget))
+
+    if rest.cost >= COSTLY and not model.family.least_squares:
+        optima = find_optima(plain, MultivariateNormal, budget)
+        if len(optima) == 1 and _is_normal(optima[0], generator):
             rest = ExpandedRows.of(rest.log_joint)
-    return Pilot(rest, loc[: plain.size], plain.hyperparameters.constrain(loc[plain.size :]), losses)
+    elif model.family.log_concave:
+        optima = [first_start(plain, budget).mode]
+    else:
+        optima = find_optima(plain, MultivariateNormal, budget)
+
+    # A tight prior can also win outright, with the misfit put down to noise. A horseshoe's tails are too heavy to.
+    if len(model.free) and not log_joint.model.layout.has_horseshoe and not prior.learned_scales:
+        optima = find_optima(log_joint, MultivariateNormal, budget)
+    return Pilot.at(rest, *optima)
+
+
+def _is_normal(found: Optimum, generator: torch.Generator) -> bool:
+    loc, factor, _ = found.estimate
+    assert factor is not None
+    return found.converged and guide_error(found.log_joint, loc, factor, generator) <= ACCEPTABLE
 
 
 def with_groups(problem: Problem, ungrouped: Pilot) -> Pilot:
     model = _with_normal_priors(problem.model, problem.count)
     own = replace(problem, prior=replace(problem.prior, on_entries=()))
     if model.family.least_squares:
-        return ungrouped._replace(rest=GroupedRows.of(own, WorkingModel.least_squares(own).rows))
+        return ungrouped._replace(rivals=(), rest=GroupedRows.of(own, WorkingModel.least_squares(own).rows))
     hyperparameters = model.layout.hyperparameters
     sites = hyperparameters.constrain(model.layout.origin[problem.size :]) | ungrouped.sites
     theta = torch.stack(hyperparameters.unconstrain(sites)) if sites else ungrouped.b[:0]
     mode = find_mode(replace(problem, model=model, prior=LogPrior.of(model, 0.0)), theta, ROUGH_MODE)
-    return ungrouped._replace(rest=GroupedRows.of(own, mode.rows), b=mode.point.b[0])
+    return ungrouped._replace(rivals=(), rest=GroupedRows.of(own, mode.rows), b=mode.point.b[0])
 
 
 def _with_normal_priors(model: Model, count: float) -> Model:

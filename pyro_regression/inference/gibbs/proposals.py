@@ -13,10 +13,10 @@ from pyro_regression.randomness import randn, uniform
 LEAST_SD = 1e-6
 
 FIRST_LENGTH = 1.0  # of a step, in sds
-WALK_ACCEPTANCE = 0.55  # to aim for
+WALK_ACCEPTANCE = 0.5  # to aim for
 VEER = 0.3  # the noise that is added to a direction before each step
 
-MOST_COMPONENTS, MOST_DRAWS = 128, 1000
+MOST_COMPONENTS, MOST_DRAWS = 96, 1000
 NEIGHBOURS_PER_ENTRY = 40
 TAIL_DF = 4
 WIDE_EVERY = 4  # one component in so many is as wide as all the draws, or a chain would stick beyond them

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.guides import Guide
 from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.collapsed.run import is_affordable
@@ -34,6 +35,10 @@ TOO_MANY_COLUMNS = (
 TOO_MANY_LEVELS = (
     "A horseshoe is sampled with the group effects eliminated at every step, and these levels and columns are too many "
     "for that. Use pr.StudentT(3, scale='learn') or pr.Laplace(scale='learn'), which have no such limit."
+)
+MISSED_MODE = (
+    "The posterior has several modes, as from a few far rows or a prior in conflict with the data, and the chains "
+    "cover only the largest. Under a Normal or Laplace prior all of them are covered."
 )
 
 
@@ -78,6 +83,8 @@ def run_gibbs(
         kernel, state, transitions = warm_up(prior, pilot.rest, start, generator, bar.update)
         found = sample(kernel, state, settings.draws, generator, bar.update)
         _load(guide, kernel.target, found.x.flatten(0, 1))
+        if pilot.has_missed_a_mode(kernel.target.split(found.x.flatten(0, 1))[0]):
+            warn(MISSED_MODE, ConvergenceWarning)
     report = Diagnostics(guide.name, "gibbs", None, len(pilot.losses), str(generator.device))
     return corrected(found._replace(passes=transitions + found.passes), settings.draws, pilot.losses, report, "gibbs")
 

@@ -43,12 +43,12 @@ def sample(kernel: Kernel, state: State, draws: int, generator: torch.Generator,
     chains, draws = len(state.point.b), max(draws, FEWEST_DRAWS)
     length = 2 * math.ceil(draws / chains / 2)  # even, for the split chains of R-hat
     branches = min(BRANCHES, key=lambda count: (PARTING + length / count) * _cost(kernel, chains * count))
-    places = PARTING + math.ceil(length / branches)
+    slots = PARTING + math.ceil(length / branches)
 
-    run, goal = _Run(kernel, _forked(state, branches)), places
+    run, goal = _Run(kernel, _forked(state, branches)), slots
     while True:
-        run = _continued(run, goal, places, generator, tick)
-        chosen = [run.kept[round(at * (len(run.kept) - 1) / (places - 1))] for at in range(PARTING, places)]
+        run = _continued(run, goal, slots, generator, tick)
+        chosen = [run.kept[round(at * (len(run.kept) - 1) / (slots - 1))] for at in range(PARTING, slots)]
         x = torch.stack(chosen, dim=1).view(chains, branches * len(chosen), -1)[:, :length]
         theta = kernel.target.split(x)[1]
 
@@ -65,8 +65,8 @@ def sample(kernel: Kernel, state: State, draws: int, generator: torch.Generator,
             run = run._replace(kernel=replace(run.kernel, cloud=Cloud.of(theta.flatten(0, 1))))
 
 
-def _continued(run: _Run, goal: int, places: int, generator: torch.Generator, tick: Tick) -> _Run:
-    """Up to `goal` transitions. At least so many `places` of them are kept."""
+def _continued(run: _Run, goal: int, slots: int, generator: torch.Generator, tick: Tick) -> _Run:
+    """Up to `goal` transitions. At least `slots` of them are kept."""
     kernel, state, kept, thinning, _, cost = run
     wait = longest_wait = torch.zeros_like(state.point.log_rest)
     for count in range(run.transitions + 1, goal + 1):
@@ -76,7 +76,7 @@ def _continued(run: _Run, goal: int, places: int, generator: torch.Generator, ti
         longest_wait = longest_wait.maximum(wait)
         if count % thinning == 0:
             kept += (state.point.position,)
-        if len(kept) == 2 * places:
+        if len(kept) == 2 * slots:
             kept, thinning = kept[1::2], 2 * thinning
     cost += (goal - run.transitions) * _cost(kernel, len(wait))
     if longest_wait.max() >= LONG_WAIT:  # far out, the true density may have much heavier tails than the surrogate

@@ -27,7 +27,8 @@ from pyro_regression.randomness import exponential, randn, uniform
 
 LARGEST_BLOCK = 100  # entries. An iteration costs the square of this, and a block needs a dozen operations besides
 MOST_PIECES = 8  # each costs a pass over the rows
-VISIBLE = 2.0  # the prior sd that a jump aims for, in the entry's own standard errors
+VISIBLE = 2.5  # the prior sd that a jump aims for, in the entry's own standard errors
+NEAR_PER_FAR = 3  # proposals. Most entries that have jumped belong back at zero, so that is what limits their turnover
 TOLERANCE = 0.01  # of the fixed point, likewise, for the worst entry of the worst chain
 CHECK_EVERY = 2  # iterations
 
@@ -98,19 +99,19 @@ class Sweep:
 
 
 def _choices(target: Target, point: Point, ratio: Tensor, generator: torch.Generator) -> Choices:
-    """The proposal is an even mixture of two densities  r / (r + λ)²,  with r = 1 and r = `reach`."""
+    """The proposal is a mixture of two densities  r / (r + λ)²,  with r = 1 and r = `reach`."""
     prior, surrogate, shape = target.prior, target.surrogate, point.b.shape
     widths = prior.widths(point.theta)
     reach = (VISIBLE * surrogate.sds * ratio.rsqrt()).div_(widths.scales).clamp_(min=1)
-    whole = 2 * uniform(*shape, generator=generator)
+    whole = uniform(*shape, generator=generator).mul_(1 + NEAR_PER_FAR)
     fraction = whole.frac()
     odds = fraction / (1 - fraction)
-    proposal = odds.where(whole < 1, odds * reach).where(prior.has_local, point.local)
+    proposal = odds.where(whole >= 1, odds * reach).where(prior.has_local, point.local)
 
     local = torch.stack([proposal.minimum(point.local), proposal.maximum(point.local)])
     precisions = widths.precisions(local)
     variances = precisions.addcmul(ratio, surrogate.diagonal).reciprocal_()
-    proposal_density = (1 + local).pow_(-2).addcmul_(reach, (reach + local).pow_(-2))
+    proposal_density = (1 + local).pow_(-2).addcmul_(reach, (reach + local).pow_(-2), value=1 / NEAR_PER_FAR)
     log_weights = prior.log_mixing(local).add_((precisions * variances).sqrt_().div_(proposal_density).log_())
 
     # The wider one wins if its log density is the higher, with a handicap against whichever is the old.

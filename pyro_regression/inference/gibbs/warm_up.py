@@ -17,6 +17,7 @@ from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.gibbs.conditional import Conditional, is_wide
 from pyro_regression.inference.gibbs.costs import Costs
 from pyro_regression.inference.gibbs.kernel import MOST_HMC_STEPS, Kernel, Part, State, of_b
+from pyro_regression.inference.gibbs.picked import has_like_columns
 from pyro_regression.inference.gibbs.proposals import WALK_ACCEPTANCE, Cloud, Walk, covariance_root
 from pyro_regression.inference.gibbs.scales import GivenScales
 from pyro_regression.inference.gibbs.surrogate import LEAST_INFORMATION, Surrogate
@@ -34,11 +35,10 @@ FEW_CHAINS = 3  # that the standard errors are taken from
 
 # Acceptances. Below LOW, the pieces of a sweep and HMC's steps are doubled, and above HIGH they are halved.
 STUCK, LOW, HIGH_FOR_PIECES, HIGH_FOR_STEPS = 0.3, 0.55, 0.8, 0.9
-RARE = 0.002  # below which a move of one entry is not worth its cost
 
 # Of the transitions by entries to the joint ones, to choose from. Under a horseshoe a window is too short to show what
 # each is needed for: jumps of the local scales and, on wide data, freeing a chain whose sigma has become tiny.
-WORK_RATIOS, FOR_A_HORSESHOE, FOR_A_WIDE_HORSESHOE = (4, 1, 0.25), (4, 1.5), (2,)
+WORK_RATIOS, FOR_A_HORSESHOE, FOR_A_WIDE_HORSESHOE = (4, 1, 0.25), (8, 1.5), (2,)
 MOST_SWEEPS = 64
 
 
@@ -72,8 +72,9 @@ def warm_up(
         kernel = replace(kernel, sweeps=_best_sweeps(kernel, window))
         if is_last:
             break
-    picked = tuple(move for move in kernel.picked if window.acceptance[move] > RARE)
-    return replace(kernel, picked=picked), state, transitions
+    if "swap" in kernel.picked and not has_like_columns(target, state.point, generator):
+        kernel = replace(kernel, picked=tuple(move for move in kernel.picked if move != "swap"))
+    return kernel, state, transitions
 
 
 def _fitted_target(prior: LogPrior, scales: GivenScales, rest: Rest, point: Point) -> tuple[Target, Point]:
