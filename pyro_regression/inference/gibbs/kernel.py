@@ -17,12 +17,13 @@ from pyro_regression.inference.gibbs.picked import rescaled, swapped
 from pyro_regression.inference.gibbs.proposals import Cloud, Walk
 from pyro_regression.inference.gibbs.sweep import Sweep
 from pyro_regression.inference.gibbs.target import Point, Target, metropolis, select
-from pyro_regression.randomness import randn
+from pyro_regression.randomness import randn, uniform
 
 Part: TypeAlias = Literal["scales", "stretch", "others"]  # the walks: two in what the priors on b read, and the rest
 Acceptance: TypeAlias = dict[str, Tensor]  # of each chain, by move
 
 MOST_HMC_STEPS = 32
+LEAP, LEAP_SHARE = 3.0, 0.75  # in sds, and of the proposals
 PICKED = {"swap": swapped, "rescale": rescaled}
 MOVES = {"scales": with_scales, "stretch": stretched, "others": with_others}
 
@@ -45,6 +46,7 @@ class Kernel:
 
     num_steps: int  # of HMC
     cloud: Cloud | None  # if there is any θ
+    leaps: bool  # whether most of its proposals give way to `_or_leap`
     sds: Tensor  # each entry's standard error, with the others integrated out
 
     def step(self, state: State, count: int, generator: torch.Generator) -> tuple[State, Acceptance]:
@@ -83,9 +85,24 @@ class Kernel:
         here, acceptance = redrawn(target, point._replace(local=local), self.num_steps, generator)
         if self.cloud is not None:
             theta, of_choice = self.cloud.propose(here.point.theta, generator)
+            if self.leaps:
+                theta, of_choice = self._or_leap(here.point.theta, theta, of_choice, generator)
             there, log_ratio = with_theta(target, here, theta, self.sds)
             here = there.where(metropolis(log_ratio + of_choice, generator), here)
         return state._replace(point=here.point), {"b": acceptance}
+
+    def _or_leap(
+        self, theta: Tensor, proposal: Tensor, of_choice: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """A long symmetric step that leaves the priors' scales alone.
+
+        Where a horseshoe fits wide data exactly, sigma is tiny, and the local scales rule out nearly all of the cloud.
+        """
+        places = self.places["others"]
+        steps = randn(len(theta), len(places), generator=generator) @ self.walks["others"].root
+        is_leap = uniform(len(theta), generator=generator) < LEAP_SHARE
+        leapt = theta.index_add(1, places, steps, alpha=LEAP)
+        return leapt.where(is_leap[:, None], proposal), of_choice.masked_fill(is_leap, 0)
 
     def _with_effects(self, point: Point, generator: torch.Generator) -> Proposal:
         """A turn keeps a standard Normal (Neal 1998), so only the rest of their density is judged."""

@@ -103,6 +103,7 @@ def _first_kernel(target: Target, point: Point) -> Kernel:
         walks={part: Walk(covariance_root(theta[:, own])) for part, own in places.items()},
         effects_angle=TURN / 2,
         num_steps=0,
+        leaps="others" in places and is_wide(target.surrogate) and target.surrogate.model.layout.has_horseshoe,
         cloud=Cloud.of(theta) if places else None,
         sds=_standard_errors(target, point),
     )
