@@ -11,6 +11,7 @@ from helpers import conjugate, make_grouped, make_survey
 import pyro_regression as pr
 from pyro_regression import pipeline, randomness
 from pyro_regression.inference.collapsed import cells, run
+from pyro_regression.inference.gibbs import run as gibbs
 from pyro_regression.inference.gibbs import sampling, warm_up
 from pyro_regression.inference.mcmc import correction
 
@@ -67,9 +68,11 @@ def emulated(monkeypatch):
 
 @pytest.fixture
 def short_gibbs(monkeypatch):
-    """Gibbs sampling takes some twenty transitions and trusts them, for tests that need only rough draws."""
+    """Gibbs sampling takes some thirty transitions and trusts their 800 draws, for tests that need only rough draws."""
     monkeypatch.setattr(warm_up, "WINDOWS", (4, 6))
     monkeypatch.setattr(sampling, "BRANCHES", (1,))
+    monkeypatch.setattr(sampling, "FEWEST_DRAWS", 800)
+    monkeypatch.setattr(gibbs, "sample", lambda kernel, state, _, *rest: sampling.sample(kernel, state, 800, *rest))
     monkeypatch.setattr(sampling, "MOST_TRANSITIONS", 1)
     monkeypatch.setattr(correction, "USABLE", correction.Convergence(np.inf, 0))
 
