@@ -125,12 +125,11 @@ def _abridged(densities: list[tuple[Assignment, LocationScale]]) -> list[tuple[A
     for assigned, density in densities:
         is_default = assigned.has_default_slab and density.learned is not None
         alike.setdefault(density.learned if is_default else density, []).append((assigned, density))
-    return [
-        (members[0][0]._replace(name=label_of([each for each, _ in members])), members[0][1])
-        if members[1:]
-        else members[0]
-        for members in alike.values()
-    ]
+    said = []
+    for (first, density), *others in alike.values():
+        name = label_of([first, *(each for each, _ in others)]) if others else first.name
+        said.append((first._replace(name=name), density))
+    return said
 
 
 def _horseshoe(assigned: Assignment, density: Regularised, scales: DataScales) -> str:

@@ -79,7 +79,6 @@ class Problem:
     model: Model
     prior: LogPrior
     design: IndexedDesign
-    order: tuple[int, ...]  # of the design's factors among the model's
     rows: Block  # without X and the offset. Unless they are Gaussian, they are in the order of the finest factor
     base: Tensor  # (predictor, row): the offsets, and the linear predictors where b is zero
     count: float  # the sum of the weights
@@ -101,7 +100,6 @@ class Problem:
         for column, term in enumerate(layout.shifts, layout.size):
             dense[column, term.predictor.position] = 1
         design = IndexedDesign.of(factors, dense)
-        names = [each.name for each in factors]
         base = layout.base(centred, centre)
         if block.offset is not None:
             base[0] += block.offset
@@ -109,7 +107,6 @@ class Problem:
             model=model,
             prior=LogPrior.of(model, residual_floor=0.0),
             design=design,
-            order=tuple(names.index(each.name) for each in design.factors),
             rows=block._replace(X=None, offset=None),
             base=base,
             count=len(block.y) if block.weights is None else float(block.weights.sum()),
@@ -117,8 +114,13 @@ class Problem:
 
     def with_dense(self, dense: Tensor) -> Self:
         """With other dense columns in the design."""
-        design, names = IndexedDesign.of(self.design.factors, dense), [term.name for term in self.model.layout.groups]
-        return replace(self, design=design, order=tuple(names.index(each.name) for each in design.factors))
+        return replace(self, design=IndexedDesign.of(self.design.factors, dense))
+
+    @cached_property
+    def order(self) -> tuple[int, ...]:
+        """Of the design's factors among the model's."""
+        names = [term.name for term in self.model.layout.groups]
+        return tuple(names.index(each.name) for each in self.design.factors)
 
     @cached_property
     def standard_priors(self) -> list[StandardPrior]:
