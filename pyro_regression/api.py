@@ -9,14 +9,18 @@ import torch
 from pyro_regression.alerts import listing
 from pyro_regression.data import Data, Moments
 from pyro_regression.data.inputs import Missing
-from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, as_family
 from pyro_regression.guides import GUIDES, Guide
 from pyro_regression.hardware import CPU, choose_device, choose_dtype
 from pyro_regression.inference import Built, Settings, default_model
+from pyro_regression.inference.placement import Placed, working_on
 from pyro_regression.model import GroupPrior, InterceptPrior, Model, PriorSpec, Specification
-from pyro_regression.pipeline import Inputs, Placed, fit_rows, on_every_rank, run, shared, working_on
+from pyro_regression.pipeline import Inputs, as_fit, fit_rows, on_every_rank, run, shared
+from pyro_regression.randomness import derived_seed
 from pyro_regression.results import Fit
+from pyro_regression.results.samples import supplied
+from pyro_regression.tensors import moved
+from pyro_regression.workspace import workspace
 
 
 def fit(
@@ -145,12 +149,7 @@ def run_svi(
     `num_steps` of Pyro's own stochastic SVI on minibatches of `batch_size`, and any Pyro guide will do.
     """
     with on_every_rank(distributed):
-        if not isinstance(model, Model):
-            raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
-        if X is None and model.formula is not None and not model.formula.is_of_a_matrix:
-            X = model.formula.text
-        if X is None:
-            raise TypeError("The model was not made from a formula, so pass X and y after the guide.")
+        X = _text_unless_given(model, X)
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials, censored=censored)
         settings = Settings(
             correct=correct,
@@ -166,14 +165,50 @@ def run_svi(
             raise ValueError(
                 f"Your own guide trains on its model's device, {device}; make the model from X on {wanted}."
             )
-        formula = model.formula if isinstance(X, str) or (y is None and not is_stream(X)) else None
-        if model.formula is not None and model.formula.is_of_a_matrix:
-            formula = model.formula
-        if isinstance(X, str) and (formula is None or formula.text != X):
-            raise ValueError(f"The model was not made from the formula {X!r}; call pr.make_model with it first.")
-        own = inputs.source(formula, model.family, settings, may_be_empty=distributed)
+        own = inputs.source(inputs.formula_of(model), model.family, settings, may_be_empty=distributed)
     rows, settings = shared(own, distributed, settings, model, type(guide))
     model.check(rows)
     settings.check_size(rows, model.family)
     with working_on(rows):
         return run(Built(model), guide, Placed.of(rows, device, model.dtype), settings)
+
+
+def from_samples(
+    model: Model,
+    samples: Any,
+    X: Data = None,
+    y: Data = None,
+    *,
+    data: Data = None,
+    weights: Data = None,
+    offset: Data = None,
+    trials: Data = None,
+    censored: Data = None,
+    missing: Missing = "raise",
+) -> Fit:
+    """A fit from your own draws of `model`: a `pyro.infer.MCMC` that has run, or a dict of samples by site.
+
+    The data are given as to `run_svi`. Without them, the fit has no training rows.
+    """
+    per_row = {"weights": weights, "offset": offset, "trials": trials, "censored": censored}
+    rows, weight = None, 0.0
+    if any(given is not None for given in (X, y, data, *per_row.values())) or not isinstance(model, Model):
+        inputs = Inputs.of(_text_unless_given(model, X), y, data, missing, **per_row)
+        rows = inputs.rows(inputs.formula_of(model), model.family, Settings())
+        model.check(rows)
+        weight = float(rows.vectors["weights"].sum()) if "weights" in rows.vectors else 0.0
+    with workspace(0):
+        outcome = supplied(moved(model, CPU), samples)
+        seed = derived_seed(0, [float(values.sum()) for values in outcome.estimates.values()])
+        return as_fit(model, None, outcome, rows, weight, seed)
+
+
+def _text_unless_given(model: Model, X: Data) -> Data:
+    """A model's formula need not be written again."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
+    if X is not None:
+        return X
+    if model.formula is None or model.formula.is_of_a_matrix:
+        raise TypeError("The model was not made from a formula, so pass X and y.")
+    return model.formula.text

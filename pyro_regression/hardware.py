@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 CPU = torch.device("cpu")
 GPU_NUMBERS = 10_000_000  # entries of X from which device="auto" moves the work to a GPU
@@ -32,11 +31,6 @@ def choose_device(device: str | torch.device, home: torch.device, numbers: int) 
 def has_memory(device: torch.device, numbers: int) -> bool:
     """Whether `device` is a GPU that can hold this many numbers, with as much again to work in."""
     return device.type == "cuda" and 16 * numbers < torch.cuda.mem_get_info(device)[0]
-
-
-def progress_bar(shown: bool, name: str, total: int | None = None) -> tqdm:
-    """It appears only if the work takes a while."""
-    return tqdm(desc=name, total=total, unit=" steps", delay=1.5, leave=False, disable=not shown)
 
 
 def choose_dtype(dtype: Any) -> torch.dtype:

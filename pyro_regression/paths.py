@@ -16,13 +16,14 @@ from pyro_regression.data.folds import make_folds
 from pyro_regression.data.inputs import Missing
 from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, Gaussian, as_family
-from pyro_regression.hardware import progress_bar
 from pyro_regression.inference import Settings
+from pyro_regression.inference.placement import place, working_on
 from pyro_regression.model.prior_dict import known_names
 from pyro_regression.penalized.problems import Objective, Problem
 from pyro_regression.penalized.validation import mean_deviance, problems
-from pyro_regression.pipeline import Inputs, fit_rows, place, working_on
+from pyro_regression.pipeline import Inputs, fit_rows
 from pyro_regression.priors import numbers
+from pyro_regression.progress import Progress
 from pyro_regression.results import Fit
 from pyro_regression.results.path import Path
 
@@ -98,11 +99,12 @@ def fit_path(
         whole = next(each)
         grid = _grid(objective, whole, rows, alphas) if isinstance(alphas, int) else whole.gradient.new_tensor(alphas)
 
-        with progress_bar(progress, "Path", len(grid) * (1 + len(folds))) as bar:
-            sites = whole.solve(_penalties(objective, grid, rows), TIGHT, bar.update)
+        with Progress(progress) as bar:
+            bar.stage("Solving at each penalty, in each fold", len(grid) * (1 + len(folds)), "fits")
+            sites = whole.solve(_penalties(objective, grid, rows), TIGHT, bar.tick)
             errors = []
             for problem, (train, test) in zip(each, folds, strict=True):
-                found = problem.solve(_penalties(objective, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.update)
+                found = problem.solve(_penalties(objective, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.tick)
                 errors.append(mean_deviance(placed.take(test).counted(), family, found).tolist())
 
     curve = np.mean(errors, axis=0) if errors else np.zeros(1)

@@ -1,16 +1,16 @@
 """The steps that every public call shares: read the data, place them, and run."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from pyro_regression.alerts import caller_scope
-from pyro_regression.data import Data, Moments, Rows, Source, read_rows
+from pyro_regression.data import Data, Rows, Source, read_rows
 from pyro_regression.data.inputs import Missing
 from pyro_regression.data.shards import Shard, join_group, together
 from pyro_regression.data.source import NoRows
@@ -18,19 +18,17 @@ from pyro_regression.data.streams import Stream, is_stream
 from pyro_regression.data.tables import as_table
 from pyro_regression.families import Family
 from pyro_regression.guides import make_guide
-from pyro_regression.hardware import choose_device, row_dtype
-from pyro_regression.inference import Built, Settings, default_model, train
-from pyro_regression.inference.mcmc.correction import CHAINS
-from pyro_regression.model import Specification
+from pyro_regression.hardware import CPU
+from pyro_regression.inference import Built, Outcome, Settings, default_model, train
+from pyro_regression.inference.placement import Placed, working_on
+from pyro_regression.model import Model, Sites, Specification
 from pyro_regression.randomness import derived_seed
 from pyro_regression.results import Fit, Sample
 from pyro_regression.tensors import moved
-from pyro_regression.workspace import THREADED_NUMBERS, reserved_heap, workspace
+from pyro_regression.workspace import THREADED_NUMBERS, workspace
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
-
-SomeSource = TypeVar("SomeSource", bound=Source)
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,14 @@ class Inputs:
         if y is not None:
             raise TypeError("The formula's frame is given both after it and as data=; drop one of the two.")
         return cls(X, data, per_row, missing)
+
+    def formula_of(self, model: Model) -> "Formula | None":
+        """The model's own, unless these are the X and y that it would build."""
+        formula, is_of_a_matrix = model.formula, model.formula is not None and model.formula.is_of_a_matrix
+        if isinstance(self.X, str) and (formula is None or formula.text != self.X):
+            raise ValueError(f"The model was not made from the formula {self.X!r}; call pr.make_model with it first.")
+        is_a_frame = self.y is None and not is_stream(self.X)
+        return formula if is_of_a_matrix or isinstance(self.X, str) or is_a_frame else None
 
     def formula(self, family: Family, fit_intercept: bool) -> "Formula | None":
         """X and y get one too, if a parameter's formula needs to name their columns."""
@@ -120,31 +126,6 @@ def shared(own: Source | None, distributed: bool, settings: Settings, *options: 
     return own, settings
 
 
-@contextmanager
-def working_on(rows: Source) -> Iterator[None]:
-    with workspace(len(rows) * len(rows.names)), reserved_heap(len(rows) * max(len(rows.names), CHAINS)):
-        yield
-
-
-def place(rows: SomeSource, device: str | torch.device) -> tuple[SomeSource, torch.device]:
-    """The rows as the runner should read them, and its device."""
-    device = choose_device(device, rows.table.device, len(rows) * len(rows.names))
-    return rows.resident(device), device
-
-
-class Placed(NamedTuple):
-    """The rows, and what the runner reads of them."""
-
-    given: Source
-    distinct: Source  # on the device of the work
-    moments: Moments
-
-    @classmethod
-    def of(cls, rows: Source, device: str | torch.device, dtype: torch.dtype) -> Self:
-        distinct, device = place(rows.distinct(), device)
-        return cls(rows, distinct, Moments.of(distinct.without_groups(), device, row_dtype(dtype)))
-
-
 def fit_rows(spec: Specification, rows: Source, guide: str, settings: Settings, device: str | torch.device) -> Fit:
     with working_on(rows):
         placed = Placed.of(rows, device, spec.dtype)
@@ -158,21 +139,36 @@ def run(built: Built, guide: Callable[..., Any], placed: Placed, settings: Setti
     work = placed.distinct.counted().digest(), model.digest(), type(guide).__name__
     seed = derived_seed(settings.seed_or_fresh(), *work)
     outcome = train(built, guide, placed.distinct, placed.moments, replace(settings, seed=seed))
-    rows = placed.given
-    derived = moved(model, placed.moments.device).layout.derived(outcome.draws) if model.layout.groups else {}
-    draws = outcome.draws | derived
+    return as_fit(model, guide, outcome, placed.given, placed.moments.count, seed)
+
+
+def as_fit(
+    model: Model, guide: Callable[..., Any] | None, outcome: Outcome, rows: Source | None, weight: float, seed: int
+) -> Fit:
+    """`weight` is that of all the rows."""
+    draws = moved(outcome.draws, CPU)
+    derived = moved(model, CPU).layout.derived(draws) if model.layout.groups else {}
     estimates = outcome.estimates | {name: values.mean() for name, values in derived.items()}
-    weight = placed.moments.count if "weights" in rows.given else None
-    sides = rows.vectors.get("censored") if isinstance(rows, Rows) else None
-    censored = None if sides is None else (int((sides > 0).sum()), int((sides < 0).sum()))
     return Fit(
         model=model,
         guide=guide,
         losses=np.array(outcome.losses),
         diagnostics=outcome.diagnostics,
-        sites={name: site.cpu().numpy() for name, site in draws.items()},
-        estimates={name: site.cpu().numpy() for name, site in estimates.items()},
-        sample=Sample(len(rows), rows.dropped, None if model.family.labels else rows.labels, weight, censored),
+        sites=_as_arrays(draws | derived),
+        estimates=_as_arrays(estimates),
+        sample_stats=_as_arrays(outcome.stats or {}),
+        sample=Sample(model.row_count, 0, None) if rows is None else _sample(model, rows, weight),
         seed=derived_seed(seed, "predictions"),
         rows=rows.kept() if isinstance(rows, Rows) else None,
     )
+
+
+def _sample(model: Model, rows: Source, weight: float) -> Sample:
+    sides = rows.vectors.get("censored") if isinstance(rows, Rows) else None
+    censored = None if sides is None else (int((sides > 0).sum()), int((sides < 0).sum()))
+    labels = None if model.family.labels else rows.labels
+    return Sample(len(rows), rows.dropped, labels, weight if "weights" in rows.given else None, censored)
+
+
+def _as_arrays(sites: Sites) -> dict[str, np.ndarray]:
+    return {name: site.cpu().numpy() for name, site in sites.items()}

@@ -12,8 +12,8 @@ import pyro_regression
 
 TOP = "pyro_regression"
 LAYERS = {
-    TOP: "alerts tensors randomness hardware workspace linalg data priors families model guides inference penalized "
-    "results pipeline api paths sklearn",
+    TOP: "alerts progress tensors randomness hardware workspace linalg data priors families model guides inference "
+    "penalized results pipeline api paths sklearn",
     f"{TOP}.inference": "density vi mcmc outcome collapsed gibbs",
 }
 

@@ -18,8 +18,8 @@ from sklearn.utils.estimator_checks import (
 )
 
 import pyro_regression as pr
-from pyro_regression.hardware import progress_bar
 from pyro_regression.inference import runner
+from pyro_regression.progress import Progress
 from pyro_regression.sklearn import BayesianClassifier, BayesianRegressor
 
 
@@ -104,7 +104,7 @@ def test_no_random_state_follows_numpys_global_seed(linear):
 @pytest.mark.parametrize("progress", [False, True])
 def test_progress_reaches_the_fit(linear, progress, monkeypatch):
     shown = []
-    monkeypatch.setattr(runner, "progress_bar", lambda asked, name: shown.append(asked) or progress_bar(False, name))
+    monkeypatch.setattr(runner, "Progress", lambda asked: shown.append(asked) or Progress())
     BayesianRegressor(prior=pr.Normal(), guide="delta", progress=progress).fit(*linear)
     assert shown == [progress]
 

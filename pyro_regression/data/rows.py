@@ -82,6 +82,11 @@ class Rows(Source):
         positions = rows if self.positions is None else self.positions[rows]
         return replace(self, vectors=vectors, positions=positions, checksum=None)
 
+    def column(self, at: int) -> np.ndarray:
+        """Of X."""
+        values = self.table.column(at)
+        return values if self.positions is None else values[self.positions]
+
     def checksummed(self) -> Self:
         if self.checksum is not None:
             return self

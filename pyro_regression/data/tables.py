@@ -79,6 +79,11 @@ class Table:
             block = self.source[rows]
         return as_tensor(block).to(device)
 
+    def column(self, at: int) -> np.ndarray:
+        """One of them, in float64."""
+        source = self.source.iloc[:, [at]] if isinstance(self.source, pd.DataFrame) else self.source[:, [at]]
+        return replace(self, source=source).read(slice(None), CPU)[:, 0].numpy()
+
     def as_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.read(slice(None), CPU).numpy(), self.index, list(self.names))
 

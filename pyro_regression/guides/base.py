@@ -1,8 +1,10 @@
 """What all guides share: a point or a Normal over (b, θ), and any group effects given that, as the model's sites."""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, ClassVar
 
 import pyro
@@ -11,13 +13,17 @@ import torch
 from torch import Tensor, nn
 
 from pyro_regression.guides.effects import EffectsGram, PerLevel, draw_effects, standardised
+from pyro_regression.guides.store import Loan, checkpoint
+from pyro_regression.hardware import CPU
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model import Model
 from pyro_regression.model.regression import Plates
-from pyro_regression.tensors import moved, total
+from pyro_regression.randomness import generator_from, randn
+from pyro_regression.tensors import in_pieces, moved, total
 
 WIDEST_START = 0.1  # sd of an untrained guide, which is otherwise that of a mean of the rows
+QUANTILE_NUMBERS, FEWEST_PAIRS, MOST_PAIRS = 2**22, 128, 50_000  # in the draws that give quantiles
 
 
 class Guide(nn.Module):
@@ -33,24 +39,47 @@ class Guide(nn.Module):
         self.gram: EffectsGram | None = None  # which natural steps put in its place, for a Normal guide
         self.load_effects(self._initial_effects())
         loc = model.layout.origin
-        self.load(loc, self._initial_factor(torch.full_like(loc, min(WIDEST_START, model.row_count**-0.5))))
+        self._load(loc, self._initial_factor(torch.full_like(loc, min(WIDEST_START, model.row_count**-0.5))))
 
     def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        # SVI trains only what passes through Pyro's global store. A name that is unique to the tensor
-        # keeps two guides, or a guide and its copy, from sharing parameters there.
-        for name, parameter in (*self.state.items(), *self.effects.items()):
-            pyro.param(f"{self.name}.{name}.{id(parameter):x}", parameter)
+        for name, tensor in self._loan.renew(self._trainable).items():
+            pyro.param(name, tensor)  # SVI trains only what passes through here
 
         factor = self.factor()
-        layout = self.model.layout
-        sites = layout.sites(self.loc) | self._point_effects() if factor is None else self._sample(factor)
+        sites = self._point() if factor is None else self._sample(factor)
         plates, values = Plates(self.model.device), {}
-        for parameter in (*layout.parameters, *(term.standard for term in layout.groups)):
+        for parameter in self.model.latents:
             value, event_dim = sites[parameter.name], int(bool(parameter.columns))
             if parameter.plate is not None and value.ndim > 1 + event_dim:
                 value = value.squeeze(-2 - event_dim)  # vectorised particles leave the plate's dimension free
             values[parameter.name] = plates.sample(parameter, dist.Delta(value, event_dim=event_dim))
         return values
+
+    def median(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """Of each site, as from Pyro's autoguides."""
+        return {name: values[0] for name, values in self.quantiles([0.5]).items()}
+
+    @torch.no_grad()
+    def quantiles(self, quantiles: Sequence[float] | Tensor, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """Each site's, along a first dimension. They are those of fixed draws, in pairs that mirror each other."""
+        levels = torch.as_tensor(quantiles, dtype=self.loc.dtype, device=self.loc.device).reshape(-1)
+        if not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(f"quantiles must lie between 0 and 1, as [0.05, 0.95] do, not {quantiles!r}.")
+        self.restore()
+        if (factor := self.factor()) is None:
+            draws = {name: x[None] for name, x in self._point().items()}
+        else:
+            size = len(self.loc) + self._effects_size
+            pairs = min(max(QUANTILE_NUMBERS // size, FEWEST_PAIRS), MOST_PAIRS)
+            noise = randn(pairs, size, generator=generator_from(0, self.loc.device)).to(self.loc.dtype)
+            noise = torch.cat([noise, -noise]) / noise.square().mean(0).sqrt()
+            draws = in_pieces(lambda x: self._at(factor, *x.tensor_split([len(self.loc)], dim=1))[0], noise, size)
+        return {name: draws[name].quantile(levels, dim=0) for name in self.model.sites}
+
+    def restore(self) -> None:
+        """Take on the values of any checkpoint in Pyro's parameter store. Calling the guide does so too."""
+        if checkpoint(self._loan.base):
+            self._loan.renew(self._trainable)
 
     @property
     def loc(self) -> Tensor:
@@ -67,6 +96,15 @@ class Guide(nn.Module):
 
     def load(self, loc: Tensor, factor: JointFactor | None) -> None:
         """Become the distribution with this mean and covariance factor."""
+        self._load(loc, factor)
+        self.outdate_checkpoint()
+
+    def outdate_checkpoint(self) -> None:
+        """The guide's values are newer than any that Pyro's parameter store now holds."""
+        if checkpoint(f"{self.name}."):
+            self._loan.outdate_checkpoint()
+
+    def _load(self, loc: Tensor, factor: JointFactor | None) -> None:
         state = {"loc": loc} | ({} if factor is None else self._encode(factor))
         self.state = self._parameters_from(state)
 
@@ -112,23 +150,37 @@ class Guide(nn.Module):
             key: nn.ParameterDict({name: parameter.detach() for name, parameter in module.named_parameters()})
             for key, module in self.named_children()
         }
-        return super().__getstate__() | {"_modules": fresh}
+        return {name: x for name, x in super().__getstate__().items() if name != "_loan"} | {"_modules": fresh}
+
+    @cached_property
+    def _loan(self) -> Loan:
+        """The parameters are scaled to the model's data, so their names tell models apart."""
+        model = moved(self.model, CPU)
+        key = [*model.digest(), model.columns, model.row_count, [f"{unit:.4g}" for unit in model.layout.unit.tolist()]]
+        return Loan(self.name, f"{zlib.crc32(repr(key).encode()):08x}")
+
+    @property
+    def _trainable(self) -> dict[str, Tensor]:
+        return dict(self.state.items()) | dict(self.effects.items())
+
+    @property
+    def _effects_size(self) -> int:
+        return sum(math.prod(term.shape) for term in self.model.layout.groups)
 
     def _parameters_from(self, state: dict[str, Tensor]) -> nn.ParameterDict:
         home = self.model.device, self.model.dtype
         return nn.ParameterDict({name: x.to(*home, copy=True).contiguous() for name, x in state.items()})
 
-    def _point_effects(self) -> dict[str, Tensor]:
-        return {
-            term.standard.name: x for term, x in zip(self.model.layout.groups, self.effects_by_factor(), strict=True)
-        }
+    def _point(self) -> dict[str, Tensor]:
+        layout = self.model.layout
+        effects = zip(layout.groups, self.effects_by_factor(), strict=True)
+        return layout.sites(self.loc) | {term.standard.name: x for term, x in effects}
 
-    def _sample_effects(self, point: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    def _effects_at(self, point: Tensor, noise: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """The standard effects, and their log Jacobian. Gram matrices need double precision."""
         model = self.model if self.model.dtype == torch.float64 else moved(self.model, self.model.device)
         layout, batch = model.layout, point.shape[:-1]
-        size = sum(math.prod(term.shape) for term in layout.groups)
-        noise = _standard_noise("_effects_noise", point.new_zeros(size)).double().reshape(-1, size)
+        noise = noise.double().reshape(-1, self._effects_size)
         b, theta = point.double().reshape(len(noise), -1).tensor_split([layout.size], dim=1)
         effects, log_jacobian = draw_effects(model, self.grams(model), b, theta, noise)
         sites = layout.hyperparameters.constrain(theta)
@@ -140,17 +192,26 @@ class Guide(nn.Module):
 
     def _sample(self, factor: JointFactor) -> dict[str, Tensor]:
         """The sites at a draw. Auxiliary sites carry its density: that of the noise, less the log Jacobian."""
-        layout = self.model.layout
-        point = self.loc + factor.times(_standard_noise("_noise", self.loc))
-        sites = layout.sites(point)
-        of_theta = layout.hyperparameters.log_jacobians(point[..., layout.size :], sites)
-        log_jacobian = total([factor.log_det(), layout.log_volume(), *of_theta])
-        if layout.groups:
-            effects, of_effects = self._sample_effects(point)
-            sites, log_jacobian = sites | effects, log_jacobian + of_effects
+        noise = _standard_noise("_noise", self.loc)
+        of_effects = self.loc.new_zeros(self._effects_size)
+        if self.model.layout.groups:
+            of_effects = _standard_noise("_effects_noise", of_effects)
+        sites, log_jacobian = self._at(factor, noise, of_effects)
         correction = dist.Delta(torch.zeros_like(log_jacobian), log_density=-log_jacobian)
         pyro.sample("_jacobian", correction, infer={"is_auxiliary": True})
         return sites
+
+    def _at(self, factor: JointFactor, noise: Tensor, effects_noise: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """The sites that this standard noise gives, and the log Jacobian."""
+        layout = self.model.layout
+        point = self.loc + factor.times(noise)
+        sites = layout.sites(point)
+        of_theta = layout.hyperparameters.log_jacobians(point[..., layout.size :], sites)
+        log_jacobian = total([factor.log_det(), layout.log_volume(), *of_theta])
+        if not layout.groups:
+            return sites, log_jacobian
+        effects, of_effects = self._effects_at(point, effects_noise)
+        return sites | effects, log_jacobian + of_effects
 
     def _initial_effects(self) -> Sequence[PerLevel | Tensor]:
         return [PerLevel.untrained(self.model, term) for term in self.model.layout.groups]

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from pyro_regression.alerts import warn
 from pyro_regression.guides import Guide, MeanField, MultivariateNormal
@@ -23,6 +22,7 @@ from pyro_regression.inference.outcome import (
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.inference.vi.check import ACCEPTABLE, Reported, guide_error, narrowing
+from pyro_regression.progress import Progress
 from pyro_regression.tensors import PIECE_NUMBERS
 from pyro_regression.workspace import workspace
 
@@ -31,7 +31,7 @@ OTHER_MODE = 3.0  # a mode within this much of the best ELBO holds a twentieth o
 
 
 def run_natural(
-    guide: Guide, optima: list[Optimum], settings: Settings, generator: torch.Generator, bar: tqdm
+    guide: Guide, optima: list[Optimum], settings: Settings, generator: torch.Generator, progress: Progress
 ) -> Outcome:
     """From the guide's optimum at each mode that counts, the best first."""
     found, *others = optima
@@ -45,7 +45,7 @@ def run_natural(
         if found.converged and isinstance(guide, MultivariateNormal) and not others:
             report = replace(report, guide_error=guide_error(log_joint, loc, factor, generator))
         if report.guide_error is None or report.guide_error > ACCEPTABLE:
-            return _corrected(optima, report, settings.draws, generator, bar)
+            return _corrected(optima, report, settings.draws, generator, progress)
     elif not found.converged:
         warn_unconverged(report)
     elif others and others[0].last.value > found.last.value - OTHER_MODE:
@@ -57,13 +57,13 @@ def run_natural(
 
 
 def _corrected(
-    optima: list[Optimum], report: Diagnostics, count: int, generator: torch.Generator, bar: tqdm
+    optima: list[Optimum], report: Diagnostics, count: int, generator: torch.Generator, progress: Progress
 ) -> Outcome:
     found, *others = optima
     losses = found.losses
-    bar.set_description_str("Draws", refresh=False)
     if others:
-        return corrected(correct_modes(optima, count, generator, bar.update), count, losses, report)
+        progress.stage(f"Sampling, since the posterior has {len(optima)} modes")
+        return corrected(correct_modes(optima, count, generator, progress), count, losses, report)
     log_joint = found.log_joint
     target = target_of(log_joint, found.estimate.as_kind(MultivariateNormal), generator)
 
@@ -72,13 +72,15 @@ def _corrected(
         numbers = log_joint.row_count * len(log_joint.model.layout.predictors)  # for one proposal
         size = max(PIECE_NUMBERS // numbers, CHAINS)
 
+        progress.stage("Weighing draws, since the posterior is not quite Normal")
+
         def log_prob(x: Tensor) -> Tensor:
-            bar.update()
+            progress.tick()
             return torch.cat([target.log_prob(piece) for piece in x.split(size)])
 
         with workspace(min(size, FEWEST_DRAWS) * numbers):
             draws = resample(log_prob, target.size, target.size, max(count, FEWEST_DRAWS), generator)
         if draws is not None:
             return resampled(target.sites(draws.x), draws.ess, count, losses, report)
-    bar.set_description_str("HMC", refresh=False)
-    return corrected(sample(target, Effort(count), generator, bar.update), count, losses, report)
+    progress.stage("Sampling, since the posterior is not quite Normal")
+    return corrected(sample(target, Effort(count), generator, progress), count, losses, report)

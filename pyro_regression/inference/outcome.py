@@ -14,9 +14,11 @@ from pyro_regression.model import Layout, Sites
 from pyro_regression.randomness import randn
 from pyro_regression.tensors import in_pieces
 
-# The last two are for large models with group effects: an emulator of θ's marginal posterior,
+# "marginal" and "ep" are for large models with group effects: an emulator of θ's marginal posterior,
 # which is exact for Gaussian rows and otherwise from expectation propagation.
-Method: TypeAlias = Literal["point", "guide", "hmc", "gibbs", "resampling", "marginal", "ep"]
+Method: TypeAlias = Literal["point", "guide", "hmc", "gibbs", "resampling", "marginal", "ep", "supplied"]
+
+LEAST_ERROR = 0.001  # that a report claims
 
 PSEUDO_CHAINS, SHORTEST_CHAIN = 4, 4  # that independent draws are cut into for ArviZ, whose R-hat needs several
 
@@ -48,28 +50,27 @@ class Diagnostics:
     passes: int | None = None  # that HMC made over the rows, or the transitions of Gibbs sampling
 
     def __str__(self) -> str:
-        state = {True: "", False: "NOT CONVERGED. ", None: "Convergence not checked. "}[self.converged]
+        """In words that need no knowledge of the method."""
+        warning = "NOT CONVERGED: do not trust these numbers. " if self.converged is False else ""
+        narrowing = round(self.narrowing or 1, 1)
+        caveat = f" Its intervals are up to {narrowing} times too narrow." if narrowing > 1 else ""
+        return warning + self._source() + caveat
+
+    def _source(self) -> str:
+        unchecked = " Whether the fit converged was not checked." if self.converged is None else ""
         if self.method == "point":
-            return f"{state}The MAP, after {self.steps} steps."
-        if self.method == "hmc":
-            return (
-                f"{state}Draws by HMC from the guide: R-hat {self.r_hat:.3f}, "
-                f"effective sample size {self.ess:,.0f}, {self.divergences} divergences."
-            )
-        if self.method == "gibbs":
-            return f"{state}Draws by Gibbs sampling: R-hat {self.r_hat:.3f}, effective sample size {self.ess:,.0f}."
-        if self.method == "resampling":
-            return f"{state}Draws by importance resampling from the guide: effective sample size {self.ess:,.0f}."
-        source = {
-            "marginal": "the posterior with the group effects integrated out",
-            "ep": "the posterior with the group effects integrated out by expectation propagation",
-        }.get(self.method, f"the {self.guide} guide")
-        text = f"{state}Draws from {source}, after {self.steps} steps."
-        if self.guide_error is not None:
-            text += f" Checked: expected error in any sd {self.guide_error:.1%}."
-        if self.narrowing is not None and round(self.narrowing, 1) > 1:
-            text += f" Intervals are up to {self.narrowing:.1f} times too narrow."
-        return text
+            return "These are the most probable values (the MAP), with no measure of their uncertainty." + unchecked
+        if self.method == "guide" and self.guide_error is None:
+            return f"The draws are from an approximation (the {self.guide} guide), and are not corrected.{unchecked}"
+        if self.ess is None and self.guide_error is not None:
+            error = max(self.guide_error, LEAST_ERROR)
+            return f"The posterior was approximated, and checked: each sd should be right to within {error:.1%}."
+        if self.ess is None:
+            return "The draws are your own, and are too few to check."
+        figures = "" if self.r_hat is None else f" (R-hat {self.r_hat:.3f})"
+        diverged = f" {self.divergences:,} of the chains' steps diverged." if self.divergences else ""
+        origin = "are your own" if self.method == "supplied" else "are from the posterior itself"
+        return f"The draws {origin}, and are worth {self.ess:,.0f} independent ones{figures}.{diverged}"
 
 
 class Outcome(NamedTuple):
@@ -77,6 +78,7 @@ class Outcome(NamedTuple):
     estimates: Sites  # by site: the posterior mean, or the MAP
     losses: list[float]
     diagnostics: Diagnostics
+    stats: Sites | None = None  # (chain, draw), where chains ran
 
 
 def in_chains(draws: Tensor, length: int = 0) -> Tensor:
@@ -131,8 +133,11 @@ def corrected(
         divergences=chains.divergences if method == "hmc" else None,
         passes=chains.passes,
     )
-    draws = {name: in_chains(site.flatten(0, 1)[:count], site.shape[1]) for name, site in chains.sites.items()}
-    return Outcome(draws, {name: site.mean((0, 1)) for name, site in chains.sites.items()}, losses, report)
+    draws, stats = (
+        {name: in_chains(x.flatten(0, 1)[:count], x.shape[1]) for name, x in each.items()}
+        for each in (chains.sites, chains.stats)
+    )
+    return Outcome(draws, {name: site.mean((0, 1)) for name, site in chains.sites.items()}, losses, report, stats)
 
 
 def warn_unconverged(report: Diagnostics) -> None:

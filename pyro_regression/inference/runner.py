@@ -5,7 +5,7 @@ from typing import Any
 
 from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
-from pyro_regression.hardware import progress_bar, row_dtype
+from pyro_regression.hardware import row_dtype
 from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, find_shape, first_guess
 from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.collapsed.run import run_collapsed
@@ -21,6 +21,7 @@ from pyro_regression.inference.vi.ascent import MOST_STEPS, Budget
 from pyro_regression.inference.vi.modes import find_optima
 from pyro_regression.inference.vi.step import Estimate
 from pyro_regression.model import Model
+from pyro_regression.progress import Progress
 from pyro_regression.randomness import generator_from
 from pyro_regression.tensors import PIECE_NUMBERS, moved
 from pyro_regression.workspace import reserved_heap, workspace
@@ -50,7 +51,8 @@ def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moment
     if problem is not None:
         check_groups(exact, problem.design, posterior=not isinstance(guide, Delta))
 
-    with progress_bar(settings.progress, "SVI") as bar:
+    with Progress(settings.progress) as progress:
+        progress.stage("Finding the best fit" if isinstance(guide, Delta) else "Fitting a Normal to the posterior")
         if settings.optim is not None:
             assert isinstance(rows, Rows)
             # This comes first, so that what it refuses, such as separated data, is refused before the long run.
@@ -58,19 +60,19 @@ def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moment
             if (not is_large(rows) or has_flat_prior(model)) and not model.layout.has_horseshoe:
                 log_joint = make_log_joint()
                 best = _reference(log_joint) if problem is None else _collapsed_reference(problem, log_joint)
-            return run_stochastic(model, guide, rows, best, settings=settings, generator=generator, bar=bar)
+            return run_stochastic(model, guide, rows, best, settings=settings, generator=generator, progress=progress)
         assert isinstance(guide, Guide)
         log_joint = make_log_joint()
         if suits_gibbs(log_joint, problem, settings):
-            return run_gibbs(guide, log_joint, problem, settings, generator, bar)
+            return run_gibbs(guide, log_joint, problem, settings, generator, progress)
         if problem is not None:
             theta = first_guess(exact, log_joint)
             with workspace(problem.numbers), reserved_heap(problem.numbers):
-                return run_collapsed(guide, problem, theta, settings, generator, bar)
+                return run_collapsed(guide, problem, theta, settings, generator, progress)
         temporaries = PIECE_NUMBERS if model.family.cost > 1 else 0  # nodes and proposals multiply even a few rows
         with workspace(log_joint.row_count * log_joint.size), reserved_heap(temporaries):
-            optima = find_optima(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, bar.update), start)
-            return run_natural(guide, optima, settings, generator, bar)
+            optima = find_optima(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, progress.tick), start)
+            return run_natural(guide, optima, settings, generator, progress)
 
 
 def _reference(log_joint: LogJoint) -> Reference:

@@ -12,7 +12,6 @@ import numpy as np
 import pyro
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.data import Rows
@@ -25,6 +24,7 @@ from pyro_regression.inference.vi.ascent import Budget
 from pyro_regression.inference.vi.check import Reported, narrowing
 from pyro_regression.inference.vi.step import Estimate
 from pyro_regression.model import Model, Sites
+from pyro_regression.progress import Progress
 from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.tensors import moved
 from pyro_regression.workspace import workspace
@@ -60,15 +60,17 @@ def run_stochastic(
     *,
     settings: Settings,
     generator: torch.Generator,
-    bar: tqdm,
+    progress: Progress,
 ) -> Outcome:
     """Take a set number of steps. Without `best`, nothing checks the result."""
-    budget = Budget(settings.num_steps or STEPS, bar.update)
-    bar.total = budget.steps
+    budget = Budget(settings.num_steps or STEPS, progress.tick)
+    progress.stage("Stochastic SVI, as optim= asks", budget.steps)
     device = generator.device
     batches = _batches(rows, settings.batch_size, generator, model.dtype)
     seeded = Seeded(derived_seed(generator.initial_seed(), "SVI"))
 
+    if isinstance(guide, Guide):
+        guide.restore()
     with _isolated(guide), workspace((settings.batch_size or len(rows)) * len(rows.names)):
         if isinstance(guide, Guide):
             with guide.on(device):

@@ -199,9 +199,13 @@ class Model:
         return "y" if self.formula is None else self.formula.response.factor.label
 
     @property
+    def latents(self) -> list[Parameter]:
+        return [*self.layout.parameters, *(term.standard for term in self.layout.groups)]
+
+    @property
     def sites(self) -> list[str]:
         """The latent sites."""
-        return [each.name for each in (*self.layout.parameters, *(term.standard for term in self.layout.groups))]
+        return [each.name for each in self.latents]
 
     @property
     def device(self) -> torch.device:

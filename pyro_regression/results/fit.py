@@ -6,19 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyro_regression.alerts import warn
 from pyro_regression.data import Data, Rows
 from pyro_regression.data.labels import labelled
 from pyro_regression.data.structure import Groups
 from pyro_regression.families import Family
 from pyro_regression.randomness import derived_seed
-from pyro_regression.results import checking, report
+from pyro_regression.results import checking, effects, report, validation
+from pyro_regression.results.effects.averages import Population
 from pyro_regression.results.intervals import intervals
 from pyro_regression.results.io import saving
 from pyro_regression.results.io.export import as_arviz, data_tree
-from pyro_regression.results.plots import checks, effect, estimates
+from pyro_regression.results.plots import checks, effect, estimates, fitted
 from pyro_regression.results.prediction import Kind, tail_of
 from pyro_regression.results.result import Result
 from pyro_regression.results.unseen import regrouped
+from pyro_regression.results.validation import CrossValidation
 
 BOUNDS = ["lower", "upper"]
 
@@ -33,9 +36,53 @@ class Fit(Result):
     effect in each draw. Under "new" every level is unseen, and under "zero" there are no effects.
     """
 
-    def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """Each parameter's mean, sd, median and central interval; for a MAP, its estimate."""
-        return report.summary(self, prob)
+    def summary(self, prob: float = 0.9, *, exp: bool = False) -> pd.DataFrame:
+        """Each parameter's mean, sd, median and central interval; for a MAP, its estimate.
+
+        With `exp`, intercepts and coefficients are exponentiated, as odds or rate ratios. The rest stay as they are.
+        """
+        return report.summary(self, prob, exp)
+
+    def contrast(
+        self,
+        x: str,
+        values: Data = None,
+        by: Data = None,
+        kind: str = "difference",
+        data: Data = None,
+        prob: float = 0.9,
+        *,
+        threshold: float | None = None,
+        weights: Data = None,
+        offset: Data = None,
+        trials: Data = None,
+        groups: Groups = "fitted",
+    ) -> pd.DataFrame:
+        """The change in the average mean response when every row's `x` is set to each of `values`, against the first.
+
+        Those are by default a factor's levels, or a number's quartiles. The average is over the training rows or
+        `data`, by weight, and within each subgroup of `by`. `kind` may be "ratio" or "odds_ratio". `prob_above` is
+        the probability that the change exceeds `threshold`, which is by default that of no effect.
+        """
+        population = Population.of(self, x, by, data, groups, weights=weights, offset=offset, trials=trials)
+        return effects.contrast(population, x, values, kind, prob, threshold)
+
+    def slope(
+        self,
+        x: str,
+        by: Data = None,
+        data: Data = None,
+        prob: float = 0.9,
+        *,
+        threshold: float | None = None,
+        weights: Data = None,
+        offset: Data = None,
+        trials: Data = None,
+        groups: Groups = "fitted",
+    ) -> pd.DataFrame:
+        """As `contrast`, for the average derivative of the mean response by `x`, through every term that reads it."""
+        population = Population.of(self, x, by, data, groups, weights=weights, offset=offset, trials=trials)
+        return effects.slope(population, x, prob, threshold)
 
     def group_effects(self, factor: str | None = None, prob: float = 0.9) -> pd.DataFrame:
         """The same for the effects of a grouping factor, by level and column. With one factor, it need not be named."""
@@ -100,9 +147,25 @@ class Fit(Result):
         rows = self._rows_for(new, groups, weights=weights, offset=offset, trials=trials)
         return predictor.labelled_draws(rows, kind, self._seed_for(seed))
 
-    def loo(self) -> Any:
-        """ArviZ's PSIS-LOO. A weighted row is left out whole, and scored by the joint density of its copies."""
-        return checking.loo(self)
+    def loo(self, refit: bool = False, *, progress: bool = True) -> Any:
+        """PSIS-LOO, as ArviZ's own result. With `refit`, each row whose Pareto k is too high is really left out.
+
+        A weighted row is left out whole, and scored by the joint density of its copies.
+        """
+        scores = validation.loo(self, refit, progress)
+        if scores.bad_k:
+            warn(
+                f"The Pareto k of {scores.bad_k:,} of the rows is too high to trust their LOO. Use loo(refit=True) or, "
+                "if they are many, kfold()."
+            )
+        return validation.as_arviz_loo(scores, len(self.predictor))
+
+    def kfold(self, k: int = 10, groups: Data = None, *, seed: int = 0, progress: bool = True) -> CrossValidation:
+        """Score each row by a fit to the other folds. The same rows and `seed` give any model the same folds.
+
+        `groups` names a variable, or labels each row. Each group is then held out whole, and its effect is unknown.
+        """
+        return validation.kfold(self, k, groups, seed, progress)
 
     def bayes_r2(self) -> pd.Series:
         """For each draw, the variance of the fitted means over that plus the variance of the residuals."""
@@ -120,7 +183,8 @@ class Fit(Result):
     plot_groups = estimates.plot_groups
     plot_effect = effect.plot_effect
     plot_ppc = checks.plot_ppc
-    plot_residuals = checks.plot_residuals
+    plot_calibration = fitted.plot_calibration
+    plot_residuals = fitted.plot_residuals
     plot_loss = estimates.plot_loss
     __repr__ = report.as_text
     _repr_html_ = report.as_html

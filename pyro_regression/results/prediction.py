@@ -19,6 +19,7 @@ from pyro_regression.hardware import CPU
 from pyro_regression.linalg import stacks
 from pyro_regression.linalg.quadrature import cubature
 from pyro_regression.model import Model, Sites
+from pyro_regression.model.terms import Sampler
 from pyro_regression.randomness import Seeded, derived_seed
 from pyro_regression.results.unseen import effects_for_rows
 from pyro_regression.workspace import workspace
@@ -63,6 +64,16 @@ class Predictor:
     def __len__(self) -> int:
         return len(self.sites[self.model.coefficients.site])
 
+    def take(self, draws: Tensor) -> Self:
+        return replace(self, sites={name: values[draws] for name, values in self.sites.items()})
+
+    def spread_draws(self, count: int) -> Tensor:
+        """The places of so many, evenly spaced."""
+        return torch.linspace(0, len(self) - 1, count, dtype=torch.float64, device=CPU).long()
+
+    def thinned(self, most: int) -> Self:
+        return self if len(self) <= most else self.take(self.spread_draws(most))
+
     def expected(self, rows: Rows) -> np.ndarray:
         """The mean response, averaged over the draws. For classes it is (row, class)."""
         family = self.model.family
@@ -102,7 +113,7 @@ class Predictor:
 
     def arguments(self, block: Block) -> tuple[Tensor, dict[str, Tensor]]:
         """Of the family's methods, without any censoring."""
-        return self.model.arguments(self._etas(block), self.sites, _trials(block))
+        return self.model.arguments(self.etas(block), self.sites, _trials(block))
 
     def distribution(self, block: Block) -> Distribution:
         eta, parameters = self.arguments(block)
@@ -125,12 +136,13 @@ class Predictor:
 
     def parameter(self, name: str, block: Block) -> Tensor:
         family = self.model.family
-        return LINKS[family.link_of(name)].inverse(self._etas(block)[family.predictors.index(name)])
+        return LINKS[family.link_of(name)].inverse(self.etas(block)[family.predictors.index(name)])
 
-    def log_likelihood(self, block: Block) -> Tensor:
+    def log_likelihood(self, block: Block, etas: list[Tensor] | None = None) -> Tensor:
+        """At the rows' own linear predictors, or at others."""
         assert block.y is not None
         conditions = {name: vector[:, None] for name, vector in block.conditions.items()}
-        values = self.model.distribution(self._etas(block), self.sites, conditions).log_prob(block.y[:, None])
+        values = self.model.distribution(etas or self.etas(block), self.sites, conditions).log_prob(block.y[:, None])
         return values if block.weights is None else values * block.weights[:, None]
 
     def over(self, rows: Rows, compute: Callable[[Block], Tensor], width: int | None = None) -> np.ndarray:
@@ -168,7 +180,7 @@ class Predictor:
             means += mean[THETA].split(1, dim=1)
             loadings += root[THETA].split(1, dim=1)
         else:
-            draws = [*(eta.T for eta in self._etas(block)), *self._theta.split(1, dim=1)]
+            draws = [*(eta.T for eta in self.etas(block)), *self._theta.split(1, dim=1)]
             means = [each.mean(0, keepdim=True) for each in draws]
             loadings = [(each - own) / len(self) ** 0.5 for each, own in zip(draws, means, strict=True)]
 
@@ -185,7 +197,8 @@ class Predictor:
         sites = self.model.free.constrain(theta.movedim(0, -1) if len(theta) else self._theta.mean(0, keepdim=True))
         return Nodes(*self.model.arguments(list(etas), sites, _trials(block)), stacks.diagonal(covariance).sqrt())
 
-    def _etas(self, block: Block) -> list[Tensor]:
+    def etas(self, block: Block) -> list[Tensor]:
+        """Each linear predictor."""
         sites, X = self._linear_sites, block.X
         for term in self.model.layout.groups:
             if ((codes := term.grouping.codes(block.X)) < 0).any():
@@ -223,6 +236,14 @@ class Predictor:
         widths = [site.shape[1] for site in sites.values()]
         of_mean, of_root = (dict(zip(sites, each.split(widths, 1), strict=True)) for each in (mean, root))
         return of_mean, of_root
+
+
+def drawn_sites(model: Model, sampler: Sampler, count: int) -> Sites:
+    """Each (draw, …), from a sampler that gives a site outside any plate as (draw, 1, …), as Pyro's particles are."""
+    sites = model.sample_latents(sampler)
+    is_plated = {each.name for term in model.layout.terms for each in term.parameters if each.plate is not None}
+    by_draw = {name: x if name in is_plated or x.ndim < 2 else x[:, 0] for name, x in sites.items()}
+    return by_draw | {term.site: sites[term.site].expand(count, -1) for term in model.layout.coefficients}
 
 
 def amended(result: Tensor, where: Tensor, block: Block, compute: Callable[[Block], Tensor]) -> Tensor:

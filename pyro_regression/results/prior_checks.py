@@ -11,7 +11,7 @@ from pyro_regression.inference import Settings
 from pyro_regression.model import Model
 from pyro_regression.model.terms import Parameter
 from pyro_regression.randomness import Seeded, derived_seed
-from pyro_regression.results.prediction import Kind, Predictor
+from pyro_regression.results.prediction import Kind, Predictor, drawn_sites
 from pyro_regression.tensors import moved
 from pyro_regression.workspace import workspace
 
@@ -40,11 +40,8 @@ def prior_predictive(
         return distribution.expand((draws, len(parameter.labels) or 1)).sample()
 
     with workspace(0), Seeded(seed):
-        sites = model.sample_latents(sample)
-    is_plated = {each.name for term in model.layout.terms for each in term.parameters if each.plate is not None}
-    by_draw = {name: x if name in is_plated or x.ndim < 2 else x[:, 0] for name, x in sites.items()}
-    by_draw |= {term.site: sites[term.site].expand(draws, -1) for term in model.layout.coefficients}
-    return Predictor(model, by_draw, seed).labelled_draws(rows, kind, seed)
+        sites = drawn_sites(model, sample, draws)
+    return Predictor(model, sites, seed).labelled_draws(rows, kind, seed)
 
 
 def _require_proper(model: Model) -> None:

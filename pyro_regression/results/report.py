@@ -1,6 +1,7 @@
 """A fit as a table and as a report, in text and in HTML."""
 
 import math
+import re
 from collections.abc import Iterator
 from html import escape
 from typing import Any
@@ -9,18 +10,40 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.alerts import listing
-from pyro_regression.model.terms import GroupEffects
+from pyro_regression.model.terms import Coefficients, GroupEffects
+from pyro_regression.model.terms.intercept import Constant
 from pyro_regression.results.abridging import MOST_NON_ZERO, shown_rows
 from pyro_regression.results.prediction import tail_of
 from pyro_regression.results.result import Result
 from pyro_regression.tensors import PIECE_NUMBERS
 
 MOST_ROWS = 60
+RATIO_LINKS = ("log", "logit", "cloglog")  # of rates, odds and hazards
+NATURAL_LOG = re.compile(r"(np\.)?log(1p)?\(.*\)")
 
 
-def summary(fit: Result, prob: float) -> pd.DataFrame:
+def summary(fit: Result, prob: float, exp: bool = False) -> pd.DataFrame:
     means = fit.by_parameter({name: x[None] for name, x in fit.estimates.items()}).iloc[0]
-    return _table(means, None if fit.is_point else fit.draws.to_numpy(), prob)
+    draws = fit.draws.to_numpy()
+    if exp:
+        is_ratio = _is_log_of_a_ratio(fit)
+        with np.errstate(over="ignore"):  # an intercept at the year 0 may be out of range
+            draws = np.exp(draws, out=draws.copy(), where=is_ratio)
+        means = means.where(~is_ratio, draws.mean(0))
+    return summarised(means, None if fit.is_point else draws, tail_of(prob))
+
+
+def _is_log_of_a_ratio(fit: Result) -> np.ndarray:
+    """For each row of the summary: whether it is an intercept or a coefficient."""
+    family, layout = fit.model.family, fit.model.layout
+    if family.link not in RATIO_LINKS and not (family.link == "identity" and NATURAL_LOG.fullmatch(fit.model.response)):
+        raise ValueError(
+            f"Under the {family.link} link, the exponential of a coefficient is no ratio. contrast(x, kind='ratio') "
+            "gives one under any link. If y is a logarithm, write that in the formula: np.log(y) ~ x."
+        )
+    terms = [term for term in layout.terms if isinstance(term, Constant | Coefficients)]
+    sites = {parameter.name for term in terms for parameter in term.parameters}
+    return np.array([each.name in sites for each in layout.reported for _ in each.entry_titles])
 
 
 def group_effects(fit: Result, factor: str | None, prob: float) -> pd.DataFrame:
@@ -30,7 +53,7 @@ def group_effects(fit: Result, factor: str | None, prob: float) -> pd.DataFrame:
     index = pd.MultiIndex.from_product([levels, columns_of(terms)], names=["level", "column"])
     means = pd.Series(np.concatenate([fit.estimates[name] for name in names], axis=-1).ravel(), index)
     draws = fit.sites[names[0]] if len(names) == 1 else np.concatenate([fit.sites[name] for name in names], axis=-1)
-    return _table(means, None if fit.is_point else draws.reshape(-1, len(index)), prob)
+    return summarised(means, None if fit.is_point else draws.reshape(-1, len(index)), tail_of(prob))
 
 
 def grouping_factor(fit: Result, name: str | None) -> list[GroupEffects]:
@@ -51,8 +74,9 @@ def columns_of(terms: list[GroupEffects]) -> list[str]:
     return [column for term in terms for column in term.effects.columns]
 
 
-def _table(means: pd.Series, draws: np.ndarray | None, prob: float) -> pd.DataFrame:
-    tail = tail_of(prob)
+@np.errstate(over="ignore", invalid="ignore")
+def summarised(means: pd.Series, draws: np.ndarray | None, tail: float) -> pd.DataFrame:
+    """A row for each column of `draws`. A point has none."""
     if draws is None:
         return means.to_frame("estimate")
     columns = []

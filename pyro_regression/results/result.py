@@ -35,6 +35,7 @@ class Result:
     diagnostics: Diagnostics
     sites: dict[str, np.ndarray]  # (chain, draw, …). Very many group effects have only the first so many draws
     estimates: dict[str, np.ndarray]
+    sample_stats: dict[str, np.ndarray]  # (chain, draw), where chains ran
     sample: Sample
     seed: int  # of the predictive draws
     rows: Rows | None
@@ -85,11 +86,11 @@ class Result:
         values = np.column_stack([sites[parameter.name] for parameter in parameters])
         return pd.DataFrame(values, columns=columns, copy=False)
 
-    def training_rows(self) -> Rows:
+    def training_rows(self, advice: str = "") -> Rows:
         if self.rows is None:
             raise ValueError(
                 "This needs the training rows. They are not kept for a streamed or distributed fit, "
-                "nor saved unless include_data=True."
+                f"nor saved unless include_data=True. {advice}".rstrip()
             )
         self.rows.require_unchanged()
         return self.rows
@@ -100,14 +101,11 @@ class Result:
                 f"A Delta fit is one point, with no uncertainty to give {purpose}. "
                 "Fit with guide='auto', 'multivariate_normal' or 'normal'."
             )
-        return self._predictor
+        return self.predictor
 
     def expected(self, rows: Rows) -> np.ndarray:
-        if self.model.family.link != "identity":
-            return self._predictor.expected(rows)
-        # The mean of a linear function needs no draws.
-        means = {name: x[None] for name, x in self.estimates.items()}
-        return Predictor.of(self._predictor.model, means, seed=None).expected(rows)
+        is_linear = self.model.family.link == "identity"  # then the mean needs no draws
+        return (self.at_the_means if is_linear else self.predictor).expected(rows)
 
     @property
     def joint_sites(self) -> dict[str, np.ndarray]:
@@ -117,11 +115,16 @@ class Result:
         return {name: x[: chains * length].reshape(chains, length, *x.shape[1:]) for name, x in flat.items()}
 
     @cached_property
-    def _predictor(self) -> Predictor:
+    def predictor(self) -> Predictor:
+        """Of the draws, or of the one point."""
         return Predictor.of(moved(self.model, CPU), _flat(self.joint_sites), None if self.is_point else self.seed)
 
+    @cached_property
+    def at_the_means(self) -> Predictor:
+        return Predictor.of(self.predictor.model, {name: x[None] for name, x in self.estimates.items()}, seed=None)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+        return {name: value for name, value in vars(self).items() if name not in ("predictor", "at_the_means")}
 
 
 def _flat(sites: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

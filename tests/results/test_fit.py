@@ -102,3 +102,11 @@ def test_fit_keeps_its_own_results(fit, frame):
     for each in (fit, restored):
         pd.testing.assert_frame_equal(each.summary(), before)
     np.testing.assert_array_equal(restored.predict(frame), fit.predict(frame))
+
+
+def test_bayes_r2(linear):
+    X, y = linear
+    weights = 1 + np.arange(200) % 3
+    fit = pr.fit(X, y, weights=weights, seed=0)
+    fitted = fit.predict_draws(X.repeat(weights, 0), "mean")
+    np.testing.assert_allclose(fit.bayes_r2(), fitted.var(1) / (fitted.var(1) + (y.repeat(weights) - fitted).var(1)))

@@ -63,6 +63,14 @@ class Expression:
         except Exception as error:
             raise ValueError(f"Cannot compute {self.factor.label}: {error}") from error
 
+    @property
+    def is_a_variable(self) -> bool:
+        """Whether its values are a column's own, as those of `g` and `C(g, Sum)` are."""
+        node = syntax_tree(self.factor.code).body
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "factor") and node.args:
+            node = node.args[0]
+        return isinstance(node, ast.Name)
+
     def refuse_r_habits(self) -> None:
         """Those that Python would run with another meaning."""
         logs = {"log", "np.log"} - self.borrowed.keys()

@@ -39,6 +39,14 @@ class Texts(NamedTuple):
     per_row: Mapping[str, str]  # those of the weights, offset and so on that are a column's name or an expression
 
 
+class OwnLevels(NamedTuple):
+    """Those of a variable."""
+
+    label: str  # of its factor
+    levels: list[Any]
+    is_bare: bool  # whether only its column's type makes it a factor
+
+
 class Formula:
     """The first call of `training_rows` fixes the levels and the transforms. Every later call reuses them."""
 
@@ -193,6 +201,44 @@ class Formula:
         matrix, groupings = with_group_columns(matrix, design, self.groups, codes)
         rows = read_new_rows(matrix, None, **given, **_evaluate(expressions, columns, len(frame)))
         return _indexed(replace(rows, table=replace(rows.table, groupings=groupings)), frame, slice(None))
+
+    def variables(self, data: Data, **per_row: Data) -> tuple[Data, pd.DataFrame, Columns]:
+        """`data` as a frame, those of its columns that the formula reads, and the vectors in `per_row`.
+
+        The weights are those of the formula, if none are given and the frame has their columns.
+        """
+        frame = as_frame(data, self.columns)
+        held = set(map(str, frame.columns))
+        expressions, given = self._per_row(frame, per_row)
+        wanted = {
+            name: each
+            for name, each in expressions.items()
+            if per_row.get(name) is not None or (name == "weights" and held.issuperset(each.columns))
+        }
+        _require_sources(frame, wanted)
+        names = [name for name in self.columns if name in held]
+        columns = read_columns(frame, dict.fromkeys([*names, *(name for x in wanted.values() for name in x.columns)]))
+        variables = pd.DataFrame(columns, pd.RangeIndex(len(frame)), copy=False)
+        return frame, variables, given | _evaluate(wanted, columns, len(frame))
+
+    def takes_as_labels(self, name: str) -> bool:
+        """Whether this variable is an id, or a factor. A number that is also cut into levels is neither."""
+        uses = [coding for coding in self.codings.values() if name in coding.expression.columns]
+        is_id = not uses and any(name in each.columns for each in self.ids)
+        return is_id or self.levels_of(name) is not None
+
+    def levels_of(self, name: str) -> OwnLevels | None:
+        """If the formula holds the variable itself as a factor, or only as a grouping factor."""
+        uses = [coding for coding in self.codings.values() if name in coding.expression.columns]
+        for coding in (coding for coding in uses if coding.expression.is_a_variable):
+            is_bare = coding.expression.factor.code.isidentifier()
+            if coding.levels is not None or coding.is_boolean:
+                return OwnLevels(coding.label, coding.levels or [False, True], is_bare and not coding.is_boolean)
+        for group in () if uses else self.groups:
+            for at, variable in enumerate(group.variables):
+                if variable.columns == [name] and variable.is_a_variable:
+                    return OwnLevels(name, list(dict.fromkeys(level[at] for level in group.levels or ())), False)
+        return None
 
     def matrix(self, data: Data) -> pd.DataFrame:
         """The design matrix of these rows, without a column of ones. Each grouping factor's columns come last."""

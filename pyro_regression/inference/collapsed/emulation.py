@@ -16,10 +16,10 @@ from pyro_regression.inference.collapsed.cells import AtNode, Cells
 from pyro_regression.inference.collapsed.emulator import Emulator
 from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, Peak
 from pyro_regression.inference.collapsed.skew import Skew
-from pyro_regression.inference.mcmc.chains import Tick
 from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
 from pyro_regression.model import Sites
+from pyro_regression.progress import Progress
 from pyro_regression.randomness import randn
 
 TOLERANCE = 30 * FOR_A_GUIDE.value  # of the marginal's values. Unlike a gradient, a value's error is of second order
@@ -34,15 +34,16 @@ class Emulated(NamedTuple):
     error: float
 
 
-def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tick: Tick) -> Emulated:
+def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, progress: Progress) -> Emulated:
     """`cost` is that of the marginal at one θ."""
     problem, size = peak.marginal.working.problem, len(peak.marginal.theta)
 
     def log_probs(places: Tensor) -> Tensor:
-        tick(len(places))
+        progress.tick(len(places))
         values = [peak.marginal.moved_to(theta, TOLERANCE).log_prob(theta[None]) for theta in places]
         return torch.cat([places.new_zeros(0), *values])
 
+    progress.stage("Mapping the posterior of the sds of the groups")
     slices = Slices.of(log_probs, peak.marginal.theta, peak.value, peak.inverse)
     emulator, theta_map = Emulator.of(slices, problem.model.layout), SignedRootMap.of(slices)
 
@@ -52,7 +53,7 @@ def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tic
     def posterior() -> tuple[Emulated, Tensor, Tensor]:
         theta = draw(max(count, FEWEST_DRAWS))
         cells = Cells.of(theta, cost, problem.design.structure.size)
-        draws, means, values = _at_nodes(peak, theta, cells, generator, tick)
+        draws, means, values = _at_nodes(peak, theta, cells, generator, progress)
         first = {name: x[:count] for name, x in draws.items()}
         return Emulated(first, means, _error(values - emulator(cells.nodes))), cells.nodes, values
 
@@ -60,6 +61,7 @@ def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, tic
     if found.error <= GOOD:
         return found
     del found  # whose effects may fill much of the memory
+    progress.stage("Mapping the sds again, since the first map was too rough")
     for per_entry in PLACES_PER_ENTRY:
         emulator = emulator.knowing(places, values - peak.value)
         theta_map = theta_map.refined(emulator, generator)
@@ -77,14 +79,16 @@ def _error(residuals: Tensor) -> float:
 
 
 def _at_nodes(
-    peak: Peak, theta: Tensor, cells: Cells, generator: torch.Generator, tick: Tick
+    peak: Peak, theta: Tensor, cells: Cells, generator: torch.Generator, progress: Progress
 ) -> tuple[Sites, Sites, Tensor]:
     """The draws given θ, their means, and the marginal's values at the nodes."""
     problem, skew = peak.marginal.working.problem, Skew.of(peak.marginal)
     layout, values = problem.model.layout, []
 
+    progress.stage("Drawing the group effects at several values of their sds", len(cells.nodes))
+
     def at_node(node: Tensor, members: Tensor, kept: int) -> AtNode:
-        tick(1)
+        progress.tick(1)
         marginal = peak.marginal.moved_to(node, TOLERANCE)
         conditional = marginal.working.given(node[None])
         values.append(marginal.log_prob_of(conditional, node[None]))

@@ -6,7 +6,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from pyro_regression.inference.collapsed.emulator import Emulator
 from pyro_regression.inference.collapsed.marginal import Marginal
@@ -18,6 +17,7 @@ from pyro_regression.inference.mcmc.importance import Resampled, resample
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
 from pyro_regression.inference.outcome import Outcome, corrected, resampled
 from pyro_regression.model import Sites
+from pyro_regression.progress import Progress
 from pyro_regression.tensors import in_pieces
 
 FEW_NUMBERS = 1500  # in a pass for one chain, up to which more chains cost little more
@@ -26,19 +26,20 @@ FIRST_STEPS = 2  # in a trajectory
 
 
 def draw_exactly(
-    peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm, *, with_chains: bool
+    peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, progress: Progress, *, with_chains: bool
 ) -> Outcome | None:
     """None, where it would take chains and those are not allowed."""
+    progress.stage("Weighing draws of the group effects and their sds")
     marginal = peak.marginal
     slices = Slices.of(partial(_in_batches, marginal), marginal.theta, peak.value, peak.inverse)
     density = Collapsed(marginal.working, SignedRootMap.of(slices), Skew.of(marginal)).with_response(generator)
-    found = _resampled(density, max(count, FEWEST_DRAWS), generator, bar)
+    found = _resampled(density, max(count, FEWEST_DRAWS), generator, progress)
     if found is None and len(marginal.theta):
         of_theta = _rough_log_prob(marginal, slices)
         for _ in range(REFINEMENTS):
             density = replace(density, theta_map=density.theta_map.refined(of_theta, generator))
         density = density.with_response(generator)
-        found = _resampled(density, max(count, FEWEST_DRAWS), generator, bar)
+        found = _resampled(density, max(count, FEWEST_DRAWS), generator, progress)
 
     def sites(x: Tensor) -> Sites:
         numbers = marginal.working.problem.design.structure.numbers
@@ -48,15 +49,15 @@ def draw_exactly(
         return resampled(sites(found.x), found.ess, count, so_far.losses, so_far.diagnostics)
     if not with_chains:
         return None
-    bar.set_description_str("HMC", refresh=False)
+    progress.stage("Sampling, since the group effects are far from Normal")
     size, chains = sum(density.sizes), CHAINS_IF_TINY if density.numbers <= FEW_NUMBERS else CHAINS
     target = Target(density.log_prob, size, sites, chains, FIRST_STEPS, is_partial=size < sum(density.whole_sizes))
-    return corrected(sample(target, Effort(count), generator, bar.update), count, so_far.losses, so_far.diagnostics)
+    return corrected(sample(target, Effort(count), generator, progress), count, so_far.losses, so_far.diagnostics)
 
 
-def _resampled(density: Collapsed, count: int, generator: torch.Generator, bar: tqdm) -> Resampled | None:
+def _resampled(density: Collapsed, count: int, generator: torch.Generator, progress: Progress) -> Resampled | None:
     def log_prob(x: Tensor) -> Tensor:
-        bar.update()
+        progress.tick()
         return torch.cat([density.log_prob(piece) for piece in x.split(density.batch_size)])
 
     return resample(log_prob, sum(density.sizes), density.sizes[0], count, generator)

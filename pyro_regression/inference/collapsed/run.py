@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.guides import Delta, Guide
@@ -24,6 +23,7 @@ from pyro_regression.inference.outcome import Diagnostics, Method, Outcome, all_
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Budget
 from pyro_regression.inference.vi.check import Reported, narrowing
+from pyro_regression.progress import Progress
 
 # Costs are those of the density at one point, in entry-wise operations.
 SWEEP_COST = 40  # of fitting the working model, as a multiple of that of the density
@@ -46,10 +46,10 @@ TOO_INTRICATE = (
 
 
 def run_collapsed(
-    guide: Guide, problem: Problem, theta: Tensor, settings: Settings, generator: torch.Generator, bar: tqdm
+    guide: Guide, problem: Problem, theta: Tensor, settings: Settings, generator: torch.Generator, progress: Progress
 ) -> Outcome:
     """From a guess of θ."""
-    budget = Budget(settings.num_steps or Budget().steps, bar.update)
+    budget = Budget(settings.num_steps or Budget().steps, progress.tick)
     if isinstance(guide, Delta):
         return _point(guide, problem, theta, budget)
     precision = FOR_A_START if settings.correct and _is_small(problem) else FOR_A_GUIDE
@@ -65,8 +65,7 @@ def run_collapsed(
     losses = [*peak.losses, -elbo(problem, grams, estimate.loc, estimate.factor, generator)]
     report = Diagnostics(guide.name, "guide", peak.converged, len(peak.losses), str(theta.device))
     if settings.correct:
-        bar.set_description_str("Draws", refresh=False)
-        return _checked(peak, settings.draws, Outcome({}, {}, losses, report), generator, bar)
+        return _checked(peak, settings.draws, Outcome({}, {}, losses, report), generator, progress)
 
     warn_unconverged(report)
     variances = Reported.of(problem.model).variances(estimate.factor)
@@ -75,22 +74,22 @@ def run_collapsed(
     return Outcome(*with_effects(problem.model, grams, draws, means, generator), losses, report)
 
 
-def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, bar: tqdm) -> Outcome:
+def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, progress: Progress) -> Outcome:
     problem = peak.marginal.working.problem
     cost, is_gaussian = problem.cost, problem.model.family.least_squares
     if _is_small(problem):
         if exact := draw_exactly(
-            peak, count, so_far, generator, bar, with_chains=cost <= CHAIN_COST or _misleads_ep(problem)
+            peak, count, so_far, generator, progress, with_chains=cost <= CHAIN_COST or _misleads_ep(problem)
         ):
             return exact
         peak = find_shape(problem, peak.marginal.theta, FOR_A_GUIDE, Budget()).peak
 
-    found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, count, generator, bar.update)
+    found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, count, generator, progress)
     is_good = peak.converged and found.error <= ACCEPTABLE
     if (
         not is_good
         and is_affordable(problem)
-        and (exact := draw_exactly(peak, count, so_far, generator, bar, with_chains=True))
+        and (exact := draw_exactly(peak, count, so_far, generator, progress, with_chains=True))
     ):
         return exact
     method: Method = "marginal" if is_gaussian else "ep"

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.guides import Guide
@@ -22,6 +21,7 @@ from pyro_regression.inference.vi.ascent import MOST_STEPS, Budget
 from pyro_regression.linalg.dense import eye
 from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.priors.kinds import FLAT, NORMAL, ScaleMixture
+from pyro_regression.progress import Progress
 from pyro_regression.tensors import PIECE_NUMBERS
 from pyro_regression.workspace import reserved_heap, workspace
 
@@ -68,20 +68,20 @@ def run_gibbs(
     problem: Problem | None,
     settings: Settings,
     generator: torch.Generator,
-    bar: tqdm,
+    progress: Progress,
 ) -> Outcome:
     chains = CHAINS if log_joint.size < MANY_ENTRIES else CHAINS_IF_MANY
     with workspace(log_joint.row_count * log_joint.size):
-        pilot = without_groups(log_joint, Budget(settings.num_steps or MOST_STEPS, bar.update), generator)
+        pilot = without_groups(log_joint, Budget(settings.num_steps or MOST_STEPS, progress.tick), generator)
         if problem is not None:
             pilot = with_groups(problem, pilot)
     prior = log_joint.prior if problem is None else problem.prior
 
-    bar.set_description_str("Gibbs", refresh=False)
+    progress.stage("Sampling, since heavy tails make the posterior far from Normal")
     with workspace(int(chains * pilot.rest.cost)), reserved_heap(PIECE_NUMBERS), torch.no_grad():
         start = pilot.start(prior, chains, generator)
-        kernel, state, transitions = warm_up(prior, pilot.rest, start, generator, bar.update)
-        found = sample(kernel, state, settings.draws, generator, bar.update)
+        kernel, state, transitions = warm_up(prior, pilot.rest, start, generator, progress.tick)
+        found = sample(kernel, state, settings.draws, generator, progress)
         _load(guide, kernel.target, found.x.flatten(0, 1))
         if pilot.has_missed_a_mode(kernel.target.split(found.x.flatten(0, 1))[0]):
             warn(MISSED_MODE, ConvergenceWarning)

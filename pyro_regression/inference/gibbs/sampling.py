@@ -20,6 +20,7 @@ from pyro_regression.inference.mcmc.chains import LONG_WAIT, REJECTED, Tick
 from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS, GOOD, Correction, convergence_of
 from pyro_regression.inference.mcmc.diagnostics import plain_r_hat
 from pyro_regression.model import Sites
+from pyro_regression.progress import Progress
 from pyro_regression.tensors import in_pieces
 
 BRANCHES = (1, 2, 5)
@@ -33,32 +34,41 @@ MOST_COST = 2e11  # in entry-wise operations, which take a few minutes. The shor
 class _Run(NamedTuple):
     kernel: Kernel
     state: State
-    kept: tuple[Tensor, ...] = ()  # positions, evenly spaced
+    kept: tuple[tuple[Tensor, Tensor], ...] = ()  # positions, evenly spaced, and the acceptance of b there
     thinning: int = 1
     transitions: int = 0
     cost: float = 0.0
 
 
-def sample(kernel: Kernel, state: State, draws: int, generator: torch.Generator, tick: Tick) -> Correction:
+def sample(kernel: Kernel, state: State, draws: int, generator: torch.Generator, progress: Progress) -> Correction:
     chains, draws = len(state.point.b), max(draws, FEWEST_DRAWS)
     length = 2 * math.ceil(draws / chains / 2)  # even, for the split chains of R-hat
     branches = min(BRANCHES, key=lambda count: (PARTING + length / count) * _cost(kernel, chains * count))
     slots = PARTING + math.ceil(length / branches)
 
     run, goal = _Run(kernel, _forked(state, branches)), slots
+    note = ""
     while True:
-        run = _continued(run, goal, slots, generator, tick)
+        progress.expect(goal - run.transitions, note)
+        run = _continued(run, goal, slots, generator, progress.tick)
         chosen = [run.kept[round(at * (len(run.kept) - 1) / (slots - 1))] for at in range(PARTING, slots)]
-        x = torch.stack(chosen, dim=1).view(chains, branches * len(chosen), -1)[:, :length]
+        x, acceptance = (
+            torch.stack(each, dim=1).view(chains, branches * len(chosen), -1)[:, :length]
+            for each in zip(*chosen, strict=True)
+        )
         theta = kernel.target.split(x)[1]
 
         spent = max(run.transitions * branches / MOST_TRANSITIONS, run.cost / MOST_COST) * FEWEST_DRAWS / draws
         growth, is_last = GROWTH, GROWTH * spent > 1
-        if is_last or plain_r_hat(theta) < GOOD.r_hat:  # θ is mostly the slowest, and is cheap to check
+        r_hat = plain_r_hat(theta)  # θ is mostly the slowest, and is cheap to check
+        note = f"R-hat {r_hat:.3f}"
+        if is_last or r_hat < GOOD.r_hat:
             sites = _sites(kernel.target, x, generator)
             found = convergence_of(sites.values())
             if is_last or found.meets(GOOD):
-                return Correction(x, sites, found, 0, run.transitions * chains * branches, run.transitions)
+                stats = {"acceptance_rate": acceptance[..., 0]}
+                return Correction(x, sites, stats, found, 0, run.transitions * chains * branches, run.transitions)
+            note = found.shortfall(GOOD)
             growth = max(GROWTH, min(MOST_GROWTH, 1 / spent, MARGIN * GOOD.ess / found.ess))
         goal = math.ceil(growth * goal)
         if kernel.cloud is not None:  # the warm-up may have missed a tail. These refits grow ever rarer, and smaller
@@ -75,7 +85,7 @@ def _continued(run: _Run, goal: int, slots: int, generator: torch.Generator, tic
         wait = (wait + 1) * (of_b(acceptance) < REJECTED)
         longest_wait = longest_wait.maximum(wait)
         if count % thinning == 0:
-            kept += (state.point.position,)
+            kept += ((state.point.position, of_b(acceptance)),)
         if len(kept) == 2 * slots:
             kept, thinning = kept[1::2], 2 * thinning
     cost += (goal - run.transitions) * _cost(kernel, len(wait))

@@ -39,8 +39,9 @@ class Chains(NamedTuple):
 
 class Run(NamedTuple):
     draws: Tensor  # of x (chain, draw, coordinate)
+    acceptance: Tensor  # (chain, draw): the probability, in the transition that made it
+    divergences: Tensor  # (chain, draw): of that chain up to that draw
     transitions: int  # of all the chains together
-    divergences: int
     was_stuck: bool  # whether a chain sat for long in one place
 
 
@@ -71,20 +72,21 @@ def warm_up(kernel: Kernel, position: Tensor, generator: torch.Generator, tick: 
 def run(chains: Chains, count: int, thinning: float, generator: torch.Generator, tick: Tick) -> tuple[Chains, Run]:
     """`count` draws from each chain, on average `thinning` transitions apart."""
     kernel, state, passes = chains
-    draws: list[Tensor] = []
+    kept: list[tuple[Tensor, Tensor, Tensor]] = []
     transitions = 0
     divergences = wait = longest_wait = torch.zeros_like(state.log_density)
-    while len(draws) < count:
+    while len(kept) < count:
         state, info = kernel.step(state, generator)
         tick(kernel.num_steps)
         transitions += 1
         divergences = divergences + info.is_divergent
         wait = torch.where(info.acceptance < REJECTED, wait + 1, 0)
         longest_wait = longest_wait.maximum(wait)
-        if transitions >= round((len(draws) + 1) * thinning):
-            draws.append(state.position)
+        if transitions >= round((len(kept) + 1) * thinning):
+            kept.append((state.position, info.acceptance, divergences))
     was_stuck = bool(longest_wait.max() >= LONG_WAIT)
-    result = Run(kernel.to_x(torch.stack(draws, dim=1)), transitions * len(wait), int(divergences.sum()), was_stuck)
+    positions, acceptances, so_far = (torch.stack(each, dim=1) for each in zip(*kept, strict=True))
+    result = Run(kernel.to_x(positions), acceptances, so_far, transitions * len(wait), was_stuck)
     return Chains(kernel, state, passes + transitions * kernel.num_steps), result
 
 

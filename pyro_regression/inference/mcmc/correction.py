@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.mcmc.chains import Tick, run, warm_up, with_shorter_steps
+from pyro_regression.inference.mcmc.chains import run, warm_up, with_shorter_steps
 from pyro_regression.inference.mcmc.diagnostics import Convergence, convergence
 from pyro_regression.inference.mcmc.hmc import Kernel
 from pyro_regression.inference.mcmc.subspace import Subspace
 from pyro_regression.inference.mcmc.transport import Transport
 from pyro_regression.inference.vi.step import Estimate
 from pyro_regression.model import Sites
+from pyro_regression.progress import Progress
 from pyro_regression.randomness import randn
 from pyro_regression.tensors import in_pieces
 
@@ -51,6 +53,7 @@ class Effort(NamedTuple):
 class Correction(NamedTuple):
     x: Tensor  # (chain, draw, coordinate)
     sites: Sites  # (chain, draw, …)
+    stats: Sites  # (chain, draw), by ArviZ's names for them
     convergence: Convergence
     divergences: int
     transitions: int
@@ -97,37 +100,45 @@ def target_of(log_joint: LogJoint, guide: Estimate, generator: torch.Generator) 
     return Target.of(Transport.of(subspace.log_joint, subspace.guide), subspace, generator)
 
 
-def sample(target: Target, effort: Effort, generator: torch.Generator, tick: Tick) -> Correction:
+def sample(target: Target, effort: Effort, generator: torch.Generator, progress: Progress) -> Correction:
     """The chains grow by half, and are thinned to match, until they have converged."""
     position = randn(target.chains, target.size, generator=generator)
     kernel = Kernel(target.log_prob, torch.zeros_like(position[0]), torch.ones_like(position[0]), target.num_steps)
-    chains = warm_up(kernel, position, generator, tick)
+    chains = warm_up(kernel, position, generator, progress.tick)
 
     draws = max(effort.draws, FEWEST_DRAWS)
     count = len(chains.state.position)
     length = 2 * math.ceil(draws / count / 2)  # even, for the split chains of R-hat
-    kept = chains.state.position.new_empty(count, 0, target.size)
-    thinning = 1.0
-    divergences = transitions = 0
+    x = chains.state.position.new_empty(count, 0, target.size)
+    acceptance = divergences = x.new_empty(count, 0)  # the second is a running count
+    thinning, transitions, note = 1.0, 0, ""
     while True:
-        chains, new = run(chains, length - kept.shape[1], thinning, generator, tick)
-        x = torch.cat([kept, new.draws], dim=1)
-        divergences += new.divergences
+        progress.expect(round((length - x.shape[1]) * thinning) * chains.kernel.num_steps, note)
+        chains, new = run(chains, length - x.shape[1], thinning, generator, progress.tick)
+        x = torch.cat([x, new.draws], dim=1)
+        acceptance = torch.cat([acceptance, new.acceptance], dim=1)
+        divergences = torch.cat([divergences, divergences[:, -1:].sum(1, keepdim=True) + new.divergences], dim=1)
         transitions += new.transitions
 
         thinning *= DROP_ONE_IN / (DROP_ONE_IN - 1)
         next_passes = length / DROP_ONE_IN * thinning * chains.kernel.num_steps
         is_last = chains.passes + next_passes > effort.share * MOST_PASSES * draws / FEWEST_DRAWS
         # Where x is much smaller than b, it is the cheaper place to see that the chains must go on.
-        if is_last or not target.is_partial or convergence_of([x]).meets(effort.standard):
+        if is_last or not target.is_partial or (found := convergence_of([x])).meets(effort.standard):
             flat = target.sites(x.flatten(0, 1))
             sites = {name: site.unflatten(0, x.shape[:2]) for name, site in flat.items()}
             found = convergence_of(sites.values())
             if is_last or found.meets(effort.standard):
-                return Correction(x, sites, found, divergences, transitions, chains.passes)
+                diverging = pad(divergences, (1, 0)).diff() > 0
+                stats = {"acceptance_rate": acceptance, "diverging": diverging}
+                return Correction(x, sites, stats, found, int(divergences[:, -1].sum()), transitions, chains.passes)
+        note = found.shortfall(effort.standard)
         if new.was_stuck:
             chains = with_shorter_steps(chains)
-        kept = x[:, [draw for draw in range(length) if draw % DROP_ONE_IN]]
+        kept = [draw for draw in range(length) if draw % DROP_ONE_IN]
+        so_far = divergences[:, -1]  # the last draw may be among those dropped
+        x, acceptance, divergences = (each[:, kept] for each in (x, acceptance, divergences))
+        divergences[:, -1] = so_far
 
 
 def convergence_of(sites: Iterable[Tensor]) -> Convergence:

@@ -19,6 +19,12 @@ class Convergence(NamedTuple):
     def meets(self, standard: "Convergence") -> bool:
         return self.r_hat <= standard.r_hat and self.ess >= standard.ess
 
+    def shortfall(self, standard: "Convergence") -> str:
+        """For a progress bar."""
+        if self.ess < standard.ess:
+            return f"worth {self.ess:,.0f} of {standard.ess:,.0f} draws"
+        return f"R-hat {self.r_hat:.3f}"
+
 
 def convergence(sites: Iterable[np.ndarray]) -> Convergence:
     """The largest R-hat and the smallest effective sample size in `sites`, each (chain, draw, parameter).

@@ -5,8 +5,8 @@ The guides at the modes split the posterior into parts,  p = Σₖ p · rₖ,  w
     rₖ(b, θ) ∝ exp(ELBOₖ) · tₖ(b, θ),
 
 where tₖ is the guide with a Student-t's tails. Any such split is exact, and each part has one mode, so it gets chains
-and a transport of its own. Its mass is then found by bridge sampling between its draws and a Normal (Meng and Wong
-1996), and the parts' draws are mixed in those proportions.
+and a transport of its own. Its mass is then found by bridge sampling between its draws and a Normal, and the parts'
+draws are mixed in those proportions.
 """
 
 import math
@@ -18,19 +18,20 @@ import torch
 from torch import Tensor
 
 from pyro_regression.guides import MultivariateNormal
-from pyro_regression.inference.mcmc.chains import Tick
+from pyro_regression.inference.mcmc.bridge import bridge
 from pyro_regression.inference.mcmc.correction import Correction, Effort, Target, convergence_of, sample
 from pyro_regression.inference.mcmc.diagnostics import Convergence
 from pyro_regression.inference.mcmc.subspace import Subspace
 from pyro_regression.inference.mcmc.transport import Transport
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.linalg.dense import eye
+from pyro_regression.model import Sites
+from pyro_regression.progress import Progress
 from pyro_regression.randomness import randn
 
 TAIL_DF = 2.0  # a mode that follows one heavy-tailed row has such tails itself
 # A part with less of the mass than this needs, and gets, only so much of the usual effort. It is judged in the mixture.
 MAJOR, LEAST_EFFORT = 0.25, 0.05
-BRIDGE_ITERATIONS = 50  # of a fixed point that gains about a digit in each
 POINTS_AT_ONCE = 400
 
 
@@ -60,7 +61,7 @@ class _Part(NamedTuple):
     log_mass: Tensor
 
 
-def correct_modes(modes: Sequence[Optimum], draws: int, generator: torch.Generator, tick: Tick) -> Correction:
+def correct_modes(modes: Sequence[Optimum], draws: int, generator: torch.Generator, progress: Progress) -> Correction:
     responsibilities = Responsibilities.of(modes)
     expected = responsibilities.locs.new_tensor([mode.last.value for mode in modes]).softmax(0).tolist()
 
@@ -70,7 +71,7 @@ def correct_modes(modes: Sequence[Optimum], draws: int, generator: torch.Generat
         transport = Transport.of(log_joint, guide)
         transport = replace(transport, log_share=lambda b, theta: responsibilities.log_share(at, b, theta))
         effort = Effort(draws, min(max(expected[at] / MAJOR, LEAST_EFFORT), 1.0))
-        correction = sample(Target.of(transport, Subspace(log_joint, guide), generator), effort, generator, tick)
+        correction = sample(Target.of(transport, Subspace(log_joint, guide), generator), effort, generator, progress)
         return _Part(correction, _log_mass(transport, correction.x.flatten(0, 1), generator))
 
     parts = [part(at) for at in range(len(modes))]
@@ -88,12 +89,7 @@ def _log_mass(transport: Transport, x: Tensor, generator: torch.Generator) -> Te
         log_normal = ((points - mean) / sd).square().sum(1) / -2 - sd.log().sum()
         return (log_densities - log_normal).nan_to_num(-math.inf, -math.inf, -math.inf)
 
-    at_draws, at_proposals = log_ratios(x), log_ratios(proposals)
-    log_mass = at_draws.median()
-    for _ in range(BRIDGE_ITERATIONS):  # the optimal bridge for samples of equal size, as a fixed point
-        log_mass = (
-            log_mass + ((at_proposals - log_mass).sigmoid().mean() / (log_mass - at_draws).sigmoid().mean()).log()
-        )
+    log_mass, _ = bridge(log_ratios(x), log_ratios(proposals))
     return log_mass + transport.log_jacobian_constant()
 
 
@@ -104,14 +100,17 @@ def _mixed(parts: Sequence[Correction], log_masses: Tensor, generator: torch.Gen
     ranks = torch.randperm(shape.numel(), generator=generator, device=generator.device)
     choice = torch.searchsorted(masses.cumsum(0)[:-1], (ranks.double() + 0.5) / len(ranks))
     places = torch.arange(len(ranks), device=ranks.device)
-    sites = {
-        name: torch.stack([part.sites[name].flatten(0, 1) for part in parts])[choice, places].unflatten(0, shape)
-        for name in parts[0].sites
-    }
+
+    def mixed(by_part: list[Sites]) -> Sites:
+        stacked = {name: torch.stack([own[name].flatten(0, 1) for own in by_part]) for name in by_part[0]}
+        return {name: x[choice, places].unflatten(0, shape) for name, x in stacked.items()}
+
+    sites = mixed([part.sites for part in parts])
     major = [part for part, mass in zip(parts, masses, strict=True) if mass >= min(MAJOR, masses.max())]
     judged = [convergence_of(sites.values()), *(each.convergence for each in major)]
     return parts[0]._replace(
         sites=sites,
+        stats=mixed([part.stats for part in parts]),
         convergence=Convergence(max(each.r_hat for each in judged), min(each.ess for each in judged)),
         divergences=sum(each.divergences for each in major),
         transitions=sum(each.transitions for each in major),

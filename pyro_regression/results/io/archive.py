@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import xarray
 
 GROUP = "pyro_regression"
+DRAWN = ("posterior", "sample_stats")  # the groups of ArviZ's that a fit is read from
 
 
 def write(path: str | PathLike[str], tree: "xarray.DataTree", record: dict[str, Any]) -> None:
@@ -49,8 +50,8 @@ def write(path: str | PathLike[str], tree: "xarray.DataTree", record: dict[str, 
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The posterior's variables, and the record in today's format."""
+def read(path: str | PathLike[str]) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, Any]]:
+    """The variables of each of `DRAWN`, and the record in today's format."""
     import xarray
 
     with open(Path(path).expanduser(), "rb") as file:
@@ -68,14 +69,14 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, An
     if tree[GROUP].attrs.get("sha256") != _digest(tree):
         raise ValueError("It is damaged: its contents do not match its checksum.")
     record = json.loads(tree[GROUP].attrs["record"], object_hook=lambda item: _unpacked(item, tree[GROUP]))
-    return {str(name): variable.values for name, variable in tree["posterior"].data_vars.items()}, migrated(
-        record, int(version)
-    )
+    variables: dict[str, Any] = {group: tree[group].data_vars if group in tree.children else {} for group in DRAWN}
+    drawn = {group: {str(name): x.values for name, x in own.items()} for group, own in variables.items()}
+    return drawn, migrated(record, int(version))
 
 
 def _digest(tree: "xarray.DataTree") -> str:
     digest = hashlib.sha256(str(tree[GROUP].attrs.get("record")).encode())
-    for group in sorted({GROUP, "posterior"} & set(tree.children)):
+    for group in sorted({GROUP, *DRAWN} & set(tree.children)):
         for name in sorted(map(str, tree[group].data_vars)):
             values = np.asarray(tree[group][name])
             digest.update(f"{name}{values.shape}".encode() + values.astype("<f8").tobytes())

@@ -23,6 +23,8 @@ def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predict
 
     posterior, labels = _posterior(fit)
     groups = {"posterior": posterior}
+    if fit.sample_stats:
+        groups["sample_stats"] = {name: (DRAWS, x.copy()) for name, x in fit.sample_stats.items()}
     if observed or log_likelihood or predictive:
         needs_design = log_likelihood or predictive  # the vectors are the fit's own, whatever has become of X
         rows = (fit.training_rows() if needs_design or fit.rows is None else fit.rows).counted()
@@ -36,8 +38,8 @@ def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predict
         shape = (*fit.joint_sites[fit.model.coefficients.site].shape[:2], len(rows))
         if len(rows) * len(predictor) > MOST_NUMBERS:
             raise ValueError(
-                f"{len(predictor):,} draws of {len(rows):,} rows exceed the limit of {MOST_NUMBERS:,} numbers for LOO "
-                "and ArviZ's per-row groups. Fit with fewer draws, or judge so many rows on held-out data."
+                f"{len(predictor):,} draws of {len(rows):,} rows exceed the limit of {MOST_NUMBERS:,} numbers for "
+                "ArviZ's per-row groups. Fit with fewer draws, or use loo() and plot_ppc(), which have no such limit."
             )
     if log_likelihood:
         values = predictor.over(rows, predictor.log_likelihood).T

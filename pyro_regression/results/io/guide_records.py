@@ -43,6 +43,7 @@ def guide_from(record: Record | None, model: Model) -> Guide | None:
         guide.load_effects(_gram_from(record["gram"]))
     elif "effects" in record:
         guide.load_effects(list(map(_effects_from, record["effects"])))
+    guide.outdate_checkpoint()
     return guide
 
 

@@ -64,7 +64,7 @@ def _guide_shows_rows(fit: Result) -> bool:
 def saved_fields(path: str | PathLike[str], family: Family | None) -> dict[str, Any]:
     """The fields of the `Result` in a file."""
     try:
-        posterior, record = archive.read(path)
+        drawn, record = archive.read(path)
         model = model_from(record["model"], family)
         sample = records.sample_from(record["sample"])
         return {
@@ -72,8 +72,9 @@ def saved_fields(path: str | PathLike[str], family: Family | None) -> dict[str, 
             "guide": guide_from(record["guide"], model),
             "losses": record["losses"],
             "diagnostics": records.diagnostics_from(record["diagnostics"]),
-            "sites": sites_from(posterior, model) | record["draws"],
+            "sites": sites_from(drawn["posterior"], model) | record["draws"],
             "estimates": record["estimates"],
+            "sample_stats": drawn["sample_stats"],
             "sample": sample,
             "seed": record["seed"],
             "rows": record["rows"] and records.rows_from(record["rows"], model, sample),

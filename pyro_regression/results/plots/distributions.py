@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyro_regression.data.labels import Labels, values_of
-from pyro_regression.results.plots.canvas import literal
+from pyro_regression.results.plots.canvas import name_levels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 BAND = "replicates, 90% interval"
 LEVELS = [0.05, 0.95]
 CURVE_POINTS = 200
-MOST_UPRIGHT_LETTERS = 60  # of the classes' names along an axis
 
 
 def histograms(ax: "Axes", y: np.ndarray, replicates: np.ndarray) -> None:
@@ -50,23 +49,30 @@ def class_shares(ax: "Axes", y: np.ndarray, replicates: np.ndarray, labels: Labe
     lower, upper = np.quantile([(replicates == value).mean(1) for value in values_of(labels)], LEVELS, axis=1)
     ax.bar(places, upper - lower, bottom=lower, width=0.6, alpha=0.4, label=BAND)
     ax.hlines([np.mean(y == value) for value in values_of(labels)], places - 0.4, places + 0.4, color="k", label="data")
-    is_crowded = len(labels) * max(len(str(label)) for label in labels) > MOST_UPRIGHT_LETTERS
-    ax.set_xticks(places, list(map(literal, labels)), rotation=90 if is_crowded else 0)
+    name_levels(ax, labels)
     ax.set(ylabel="share of rows", ylim=(0, 1.05 * ax.get_ylim()[1]))
 
 
-def tail_curves(ax: "Axes", y: np.ndarray, replicates: np.ndarray, censored: np.ndarray) -> None:
-    """The data's curve is Kaplan and Meier's, which allows for their censoring. The replicates have none."""
-    sides = np.unique(censored[censored != 0])
-    if len(sides) > 1:
-        raise ValueError("With rows censored on both sides, the data have no curve of their own to show. Use loo.")
-    (side,) = sides
-    times, survival = _kaplan_meier(side * y, censored == 0)
+def tail_curves(
+    ax: "Axes",
+    y: np.ndarray,
+    replicates: np.ndarray,
+    is_exact: np.ndarray,
+    side: int,
+    level: tuple[str, str] | None = None,
+) -> None:
+    """The data's curve is Kaplan and Meier's, which allows for their censoring. The replicates have none.
+
+    `level` is a name and a colour, where these are some of the rows.
+    """
+    name, colour = level or ("data (Kaplan–Meier)", None)
+    times, survival = _kaplan_meier(side * y, is_exact)
     grid = np.linspace(times[0], times[-1], CURVE_POINTS)
     beyond = [1 - np.searchsorted(np.sort(side * values), grid, side="right") / len(y) for values in replicates]
-    ax.fill_between(side * grid, *np.quantile(beyond, LEVELS, axis=0), alpha=0.4, linewidth=0, label=BAND)
-    ax.step(side * times, survival, where="post", color="k", linewidth=1.3, label="data (Kaplan–Meier)")
-    ax.set_ylabel(f"share of rows {'above' if side > 0 else 'below'}")
+    lower, upper = np.quantile(beyond, LEVELS, axis=0)
+    ax.fill_between(side * grid, lower, upper, alpha=0.3, linewidth=0, color=colour, label="" if level else BAND)
+    ax.step(side * times, survival, where="post", color=colour or "k", linewidth=1.3, label=name)
+    ax.set(ylabel=f"share of rows {'above' if side > 0 else 'below'}", ylim=(0, 1))
 
 
 def _kaplan_meier(y: np.ndarray, is_exact: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,189 +1,213 @@
 """The response against one predictor, with the others held at typical values."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pyro_regression.alerts import listing
 from pyro_regression.data import Rows
-from pyro_regression.data.tables import is_numeric
 from pyro_regression.families.links import LINKS
-from pyro_regression.hardware import CPU
+from pyro_regression.results.checking import is_censored
 from pyro_regression.results.intervals import intervals
-from pyro_regression.results.plots.canvas import add_legend, axes_for, dots, literal, shown
-from pyro_regression.results.prediction import Kind, tail_of
+from pyro_regression.results.plots.bins import Averages, Fitted, are_events, for_bins, has_probabilities, response_label
+from pyro_regression.results.plots.canvas import (
+    MOST_POINTS,
+    add_legend,
+    axes_for,
+    bulk,
+    dots,
+    literal,
+    name_levels,
+    named,
+    show_range,
+)
+from pyro_regression.results.plots.grid import MOST_CURVES, MOST_LEVELS, Grid
+from pyro_regression.results.prediction import tail_of
 from pyro_regression.results.result import Result
 from pyro_regression.results.unseen import regrouped
+from pyro_regression.results.variables import Variables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_CURVES = 10  # that get a name and a band
-MOST_LEVELS = 100  # of a grouping factor
 STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")]  # a line and a marker, where colours are the classes'
 CLASS_DODGE = 0.15  # of the distance between two levels, over which the classes are spread
 MARKERS = {0: "o", 1: "^", -1: "v"}  # by censoring
+ROWS = "rows"  # marks their scatters
+BINS = 12  # along each curve
+
+
+class _Curve(NamedTuple):
+    number: int
+    positions: np.ndarray
+    rows: Rows  # with the effects of only those grouping factors that are shown
+    mean: np.ndarray
+    name: str | None  # where it is one of several
+
+    @property
+    def colour(self) -> str:
+        return f"C{self.number}"
 
 
 def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *, ax: "Axes | None" = None) -> "Axes":
     """The mean response against the variable `x`, with the data and bands for the mean and for a new response.
 
-    There is a curve for each value of `by`. The other variables, and any offset, are at their medians or most
-    common levels. A grouping factor has no effect unless it is `x` or `by`, and a new row is from a new level of it.
-    Successes are shown as shares of their trials, and classes as a curve each for their probability.
+    There is a curve for each value of `by`, or for three quantiles of it. The axis says where the other variables are
+    held. A grouping factor has no effect unless it is `x` or `by`, and a new row is from a new level of it. Events
+    are shown as averages in bins, and classes as a curve each for their probability.
     """
-    rows = shown(fit.training_rows())
-    data, discrete = _variables(fit, rows)
-    if unknown := [name for name in (x, by) if name is not None and name not in data]:
-        raise ValueError(f"The model has no variable {listing(unknown)}; choose from {listing(data, 50)}.")
-    curves = [None] if by is None else _levels(data[by])
-    labels = fit.model.family.labels
-    most = len(STYLES) if labels else MOST_LEVELS if _grouping_factors_among(fit, {by} & discrete) else MOST_CURVES
-    if len(curves) > most:
-        raise ValueError(f"by={by!r} has {len(curves):,} values, but at most {most} curves can be told apart.")
-    is_crowded = len(curves) > MOST_CURVES
+    rows, family, tail = for_bins(fit.training_rows()), fit.model.family, tail_of(prob)
+    grid = Grid.of(Variables.of_training(fit.model, rows), x, by)
+    most = len(STYLES) if family.labels else MOST_LEVELS
+    if len(grid.curves) > most:
+        raise ValueError(f"by={by!r} has {len(grid.curves):,} values, but at most {most} curves can be told apart.")
+    is_crowded, has_bins = len(grid.curves) > MOST_CURVES, are_events(family, rows) and not is_censored(rows)
 
-    values = _levels(data[x]) if x in discrete else np.linspace(data[x].min(), data[x].max(), 100)
-    if len(values) > MOST_LEVELS and _grouping_factors_among(fit, {x}):
-        raise ValueError(f"{x!r} has too many levels to name along an axis; plot_groups shows their effects.")
-    typical = {name: column.mode()[0] if name in discrete else column.median() for name, column in data.items()}
-    y, per_row = _comparable_response(fit, rows)
-    censored = rows.vectors["censored"].numpy() if "censored" in rows.vectors else np.zeros(len(y))
-    factors = _grouping_factors_among(fit, {x, by} & discrete)
-    ax, noise = axes_for(ax), np.random.default_rng(0).uniform(-0.25, 0.25, len(y)) / len(curves)
-    for number, level in enumerate(curves):
-        grid = pd.DataFrame(typical | ({} if by is None else {by: level}) | {x: values})
-        grid = grid.astype({name: "category" for name in discrete if not is_numeric(data[name])})
-        members = np.full(len(y), True) if by is None else (data[by] == level).to_numpy()
-        where, positions = np.asarray(values), data[x].to_numpy()
-        if x in discrete:
-            where = np.arange(len(values)) + 0.7 * (number - (len(curves) - 1) / 2) / len(curves)
-            positions = where[pd.Index(values).get_indexer(pd.Index(data[x]))] + noise
-        colour = f"C{number}"
-        curve = _Curve(where, x in discrete, colour, None if by is None else _named(level), factors)
-        grid_rows = fit.model.new_rows(grid, "fitted", **per_row)
-        if labels:
-            _draw_classes(ax, fit, grid_rows, curve, STYLES[number], prob)
-            continue
-        for side, marker in MARKERS.items():
-            if (shown_here := members & (censored == side)).any():
-                name = f"censored: at {'least' if side > 0 else 'most'} this" if side and by is None else ""
-                style = dots(len(y))
-                style |= {"color": "0.45" if by is None else colour, "s": style["s"] * (3 if side else 1)}
-                ax.scatter(positions[shown_here], y[shown_here], marker=marker, label=name, **style)
-        _draw(ax, fit, grid_rows, curve, None if is_crowded else prob)
+    ax, curves = axes_for(ax), [_curve(fit, grid, number) for number in range(len(grid.curves))]
+    reach = [curve.mean for curve in curves]
+    if not has_bins:
+        reach.append(_draw_rows(ax, fit, grid, rows, curves))
+    elif not family.labels and not is_crowded:
+        reach += _draw_bins(ax, fit, grid, rows, curves)
+    for curve in curves:
+        has_bands = not (fit.is_point or is_crowded)
+        bounds = intervals(fit.predictor, curve.rows, "mean", tail, fit.seed) if has_bands else None
+        (_draw_classes if family.labels else _draw_mean)(ax, fit, grid, curve, bounds, prob)
+        reach += [] if bounds is None else [np.minimum(bounds, _highest_shown(fit, curve))]
+    if by is None and not (fit.is_point or has_bins):
+        reach.append(np.minimum(_draw_new_row(ax, fit, grid, curves[0], prob), _highest_shown(fit, curves[0])))
 
-    if x in discrete:
-        ax.set_xticks(range(len(values)), list(map(_named, values)))
-    elif (data[x] % 1 == 0).all():
-        ax.locator_params(axis="x", integer=True)
-    held = " (other variables at typical values)" if data.keys() - {x, by} else ""
-    ax.set(xlabel=literal(x) + held, ylabel=literal(_response_label(fit, per_row)))
+    _label_axes(ax, fit, grid)
+    show_range(ax, *reach, is_probability=has_probabilities(family))
     if is_crowded:
         ax.set_title(literal(f"a curve for each {by}"), fontsize="medium")
-        return ax
-    bands = "" if fit.is_point else f" (bands: {prob:.0%} for the mean)"
-    add_legend(ax, literal(by or fit.model.response) + bands if by or labels else None)
-    if labels:
-        ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= min(1, ax.get_ylim()[1])])
+    else:
+        bands = "" if fit.is_point else f" ({prob:.0%} intervals of the mean)"
+        title = literal(by or fit.model.response) + bands if by or family.labels else None
+        add_legend(ax, title, 1 if has_probabilities(family) else np.inf)
+    if not has_bins:
+        _count_hidden_rows(ax)
     return ax
 
 
-def _variables(fit: Result, rows: Rows) -> tuple[dict[str, pd.Series], set[str]]:
-    """The predictors as the user knows them, and those that cannot take values in between."""
-    formula, discrete = fit.model.formula, set()
-    if formula is None or rows.table.frame is None:
-        frame = pd.DataFrame(rows.block(CPU).X.numpy(), columns=list(fit.model.features))
+def _curve(fit: Result, grid: Grid, number: int) -> _Curve:
+    positions, count = grid.values, len(grid.curves)
+    if grid.is_discrete:
+        positions = np.arange(len(grid.values)) + 0.7 * (number - (count - 1) / 2) / count
+    rows = regrouped(fit.model, grid.rows(number), "zero", grid.factors)
+    return _Curve(number, positions, rows, fit.expected(rows), None if grid.by is None else named(grid.curves[number]))
+
+
+def _highest_shown(fit: Result, curve: _Curve) -> float:
+    """Under a log link, a band that opens where the rows end would flatten the curve."""
+    return 2 * curve.mean.max() if fit.model.family.link == "log" else np.inf
+
+
+def _label_axes(ax: "Axes", fit: Result, grid: Grid) -> None:
+    if grid.is_discrete:
+        name_levels(ax, grid.values)
     else:
-        read = [column for expression in formula.predictors for column in expression.columns]
-        ids = [column for expression in formula.ids for column in expression.columns if column not in read]
-        frame = rows.table.frame[list(dict.fromkeys(read + ids))].iloc[
-            slice(None) if rows.positions is None else rows.positions
-        ]
-        discrete = set(ids) | {
-            name
-            for coding in formula.codings.values()
-            for name in coding.expression.columns
-            if frame[name].nunique() <= coding.level_count
-        }
-    data = {str(name): column for name, column in frame.items()}
-    return data, discrete | {name for name, column in data.items() if not is_numeric(column) or column.nunique() <= 2}
+        margin = (grid.values[-1] - grid.values[0]) / 30
+        ax.set_xlim(grid.values[0] - margin, grid.values[-1] + margin)
+        ax.locator_params(axis="x", integer=bool((grid.variables.column(grid.x) % 1 == 0).all()))
+    ax.set(xlabel=f"{literal(grid.x)}\n{grid.held_in_words()}".strip(), ylabel=literal(response_label(fit)))
 
 
-def _grouping_factors_among(fit: Result, variables: set[str | None]) -> list[str]:
-    groups = [] if fit.model.formula is None else fit.model.formula.groups
-    return [each.name for each in groups if all(variables.issuperset(part.columns) for part in each.variables)]
+def _count_hidden_rows(ax: "Axes") -> None:
+    points = np.concatenate([np.array(each.get_offsets()) for each in ax.collections if each.get_gid() == ROWS])
+    lower, upper = np.transpose([ax.get_xlim(), ax.get_ylim()])
+    if hidden := int(((points < lower) | (points > upper)).any(1).sum()):
+        note = f"{hidden:,} of {len(points):,} rows lie outside"
+        ax.annotate(note, (1, 1), (-3, -3), "axes fraction", "offset points", ha="right", va="top", fontsize="x-small")
 
 
-def _response_label(fit: Result, per_row: dict[str, float]) -> str:
-    if len(fit.classes):
-        return "probability"
-    if fit.sample.labels:
-        return f"P({fit.model.response} = {fit.sample.labels[1]})"
-    label = f"{fit.model.response} / trials" if "trials" in per_row else fit.model.response
-    return f"{label} at the median offset" if "offset" in per_row else label
+def _places(grid: Grid) -> np.ndarray:
+    """Of the training rows along x: their values, or their levels' numbers."""
+    column = grid.variables.column(grid.x)
+    if not grid.is_discrete:
+        return column.to_numpy(float)
+    return pd.Index(grid.values, dtype=object).get_indexer(pd.Index(column, dtype=object))
 
 
-def _levels(column: pd.Series) -> list[Any]:
-    return pd.Categorical(column).remove_unused_categories().categories.tolist()
+def _draw_rows(ax: "Axes", fit: Result, grid: Grid, rows: Rows, curves: list[_Curve]) -> np.ndarray:
+    """y as it would be at the curves' offset, where the link allows that. Returns the range of its bulk."""
+    y, link = rows.vectors["y"], fit.model.family.link
+    if (offset := rows.vectors.get("offset")) is not None and link in ("identity", "log"):
+        y = LINKS[link].inverse(LINKS[link].function(y) + grid.per_row["offset"] - offset)
+    rng, places, values = np.random.default_rng(0), _places(grid), y.numpy()
+    is_drawn = rng.permutation(len(rows)) < MOST_POINTS
+    censored = rows.vectors["censored"].numpy() if "censored" in rows.vectors else np.zeros(len(rows))
+    for curve in curves:
+        own = places
+        if grid.is_discrete:
+            own = curve.positions[places] + rng.uniform(-0.25, 0.25, len(rows)) / len(curves)
+        for side, marker in MARKERS.items():
+            if (chosen := is_drawn & (grid.members == curve.number) & (censored == side)).any():
+                name = f"censored: at {'least' if side > 0 else 'most'} this" if side and grid.by is None else ""
+                style = dots(int(is_drawn.sum()))
+                style |= {"color": "0.45" if grid.by is None else curve.colour, "s": style["s"] * (3 if side else 1)}
+                ax.scatter(own[chosen], values[chosen], marker=marker, label=name, gid=ROWS, **style)
+    return np.array(bulk(values))
 
 
-def _named(level: Any) -> str:
-    return literal(f"{level:g}" if isinstance(level, float) else level)
-
-
-def _comparable_response(fit: Result, rows: Rows) -> tuple[np.ndarray, dict[str, float]]:
-    """y as it would be at the median offset, where the link allows that; and the curves' offset and trials."""
-    y, per_row, link = rows.vectors["y"], {}, fit.model.family.link
-    if (offset := rows.vectors.get("offset")) is not None:
-        per_row["offset"] = float(offset.median())
-        if link in ("identity", "log"):
-            y = LINKS[link].inverse(LINKS[link].function(y) + per_row["offset"] - offset)
-    if (trials := rows.vectors.get("trials")) is not None:
-        y, per_row["trials"] = y / trials, 1
-    return y.numpy(), per_row
-
-
-class _Curve(NamedTuple):
-    positions: np.ndarray
-    is_discrete: bool
-    colour: str
-    name: str | None  # where it is one of several
-    factors: list[str]  # the grouping factors whose own effects it shows
-
-
-def _draw(ax: "Axes", fit: Result, rows: Rows, curve: _Curve, prob: float | None) -> None:
-    """Without `prob` there are no bands."""
-    positions, is_discrete, colour, name, factors = curve
-    typical = regrouped(fit.model, rows, "zero", factors)
-    label = "mean" if name is None else name
-    ax.plot(positions, fit.expected(typical), "o" if is_discrete else "-", color=colour, label=label, zorder=3)
-    if fit.is_point or prob is None:
-        return
-    bands: list[tuple[Kind, Rows, str, float, float]] = [("mean", typical, "the mean", 0.35, 4.0)]
-    # A band for one new response says nothing if that is 0 or 1, and several of them would hide each other.
-    if name is None and not (fit.model.family.takes_trials or fit.model.family.takes_labels):
-        bands.append(("response", regrouped(fit.model, rows, "new", factors), "a new row", 0.13, 1.2))
-    for kind, own_rows, subject, alpha, width in bands:
-        lower, upper = intervals(fit.posterior("bands"), own_rows, kind, tail_of(prob), fit.seed).T
-        label = f"{prob:.0%} interval of {subject}" if name is None else ""
-        if is_discrete:
-            ax.vlines(positions, lower, upper, color=colour, linewidth=width, label=label)
+@np.errstate(divide="ignore", invalid="ignore")  # a bin whose fitted mean is at its limit is left out
+def _draw_bins(ax: "Axes", fit: Result, grid: Grid, rows: Rows, curves: list[_Curve]) -> list[np.ndarray]:
+    """Each lies as far from its curve, by odds or by ratio, as its rows do from their fitted means. Returns them."""
+    (fitted,), places, family = Fitted.of(fit, rows), _places(grid), fit.model.family
+    is_inside = (
+        np.full(len(rows), True) if grid.is_discrete else (places >= grid.values[0]) & (places <= grid.values[-1])
+    )
+    averages = []
+    for curve in curves:
+        if not (chosen := is_inside & (grid.members == curve.number)).any():
+            continue
+        own, at = fitted.rows(chosen), places[chosen]
+        bins = Averages.of(own, at, at if grid.is_discrete else own.bins_by(at, BINS), family)
+        along = np.arange(len(grid.values)) if grid.is_discrete else grid.values
+        on_curve, positions = (np.interp(bins.at, along, values) for values in (curve.mean, curve.positions))
+        if has_probabilities(family):
+            successes, failures = bins.y / bins.mean * on_curve, (1 - bins.y) / (1 - bins.mean) * (1 - on_curve)
+            averages.append(successes / (successes + failures))
         else:
-            ax.fill_between(positions, lower, upper, color=colour, alpha=alpha, linewidth=0, label=label)
+            averages.append(bins.y / bins.mean * on_curve)
+        style = {"color": "0.3" if grid.by is None else curve.colour, "linewidths": 1, "clip_on": False, "zorder": 4}
+        name = "" if curve.number else "data: averages, adjusted to these values"
+        ax.scatter(positions, averages[-1], 22, marker="x", label=name, **style)  # type: ignore[arg-type]
+    return averages
 
 
-def _draw_classes(ax: "Axes", fit: Result, rows: Rows, curve: _Curve, style: tuple[str, str], prob: float) -> None:
+def _draw_mean(ax: "Axes", fit: Result, grid: Grid, curve: _Curve, bounds: np.ndarray | None, prob: float) -> None:
+    marker = "o" if grid.is_discrete else "-"
+    ax.plot(curve.positions, curve.mean, marker, color=curve.colour, label=curve.name or "mean", zorder=3)
+    if bounds is not None:
+        label = f"{prob:.0%} interval of the mean" if curve.name is None else ""
+        _draw_band(ax, grid, curve.positions, bounds, 0.3, 3.5, color=curve.colour, label=label)
+
+
+def _draw_new_row(ax: "Axes", fit: Result, grid: Grid, curve: _Curve, prob: float) -> np.ndarray:
+    rows = regrouped(fit.model, grid.rows(curve.number), "new", grid.factors)
+    bounds = intervals(fit.predictor, rows, "response", tail_of(prob), fit.seed)
+    label = f"{prob:.0%} interval of a new row"
+    _draw_band(ax, grid, curve.positions, bounds, 0.13, 1.2, color=curve.colour, label=label)
+    return bounds
+
+
+def _draw_classes(ax: "Axes", fit: Result, grid: Grid, curve: _Curve, bounds: np.ndarray | None, prob: float) -> None:
     """Each class's probability, with its interval."""
-    typical, (line, marker) = regrouped(fit.model, rows, "zero", curve.factors), style
-    means = fit.expected(typical)
-    bounds = None if fit.is_point else intervals(fit.posterior("bands"), typical, "mean", tail_of(prob), fit.seed)
+    line, marker = STYLES[curve.number]
     for at, label in enumerate(fit.classes):
-        name, colour = _named(label) if curve.name is None else f"{curve.name}: {_named(label)}", f"C{at}"
-        positions = curve.positions + (CLASS_DODGE * (at / (len(fit.classes) - 1) - 0.5) if curve.is_discrete else 0)
-        ax.plot(positions, means[:, at], marker if curve.is_discrete else line, color=colour, label=name, zorder=3)
-        if bounds is not None and curve.is_discrete:
-            ax.vlines(positions, *bounds[:, at].T, color=colour, linewidth=2)
-        elif bounds is not None:
-            ax.fill_between(positions, *bounds[:, at].T, color=colour, alpha=0.2, linewidth=0)
+        name, colour = named(label) if curve.name is None else f"{curve.name}: {named(label)}", f"C{at}"
+        positions = curve.positions + (CLASS_DODGE * (at / (len(fit.classes) - 1) - 0.5) if grid.is_discrete else 0)
+        ax.plot(positions, curve.mean[:, at], marker if grid.is_discrete else line, color=colour, label=name, zorder=3)
+        if bounds is not None:
+            _draw_band(ax, grid, positions, bounds[:, at], 0.2, 2.0, color=colour, label="")
+
+
+def _draw_band(
+    ax: "Axes", grid: Grid, at: np.ndarray, bounds: np.ndarray, alpha: float, width: float, *, color: str, label: str
+) -> None:
+    """A band of this `alpha` or, along levels, bars of this `width`."""
+    if grid.is_discrete:
+        ax.vlines(at, *bounds.T, color=color, linewidth=width, label=label)
+    else:
+        ax.fill_between(at, *bounds.T, color=color, alpha=alpha, linewidth=0, label=label)

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.alerts import listing
-from pyro_regression.results.plots.canvas import axes_for, literal, panels_for
+from pyro_regression.hardware import CPU
+from pyro_regression.results.plots.canvas import MOST_POINTS, axes_for, literal, panels_for, sampled
 from pyro_regression.results.prediction import tail_of
 from pyro_regression.results.report import columns_of, group_effects, grouping_factor
 from pyro_regression.results.result import Result
@@ -20,9 +21,17 @@ MOST_LEVELS = 400
 
 
 def plot_coef(
-    fit: Result, names: Sequence[str] | None = None, prob: float = 0.9, *, ax: "Axes | None" = None
+    fit: Result,
+    names: Sequence[str] | None = None,
+    prob: float = 0.9,
+    *,
+    per_unit: bool = False,
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """The coefficients, with their 50% and `prob` intervals. Of more than 40, those farthest from zero in sds."""
+    """The coefficients, with their 50% and `prob` intervals. Of more than 40, those farthest from zero in sds.
+
+    Where columns are on different scales, each slope is for a round step that suits its own, unless `per_unit`.
+    """
     tail, terms = tail_of(prob), fit.model.layout.coefficients
     titles = [title for term in terms for title in term.titles]
     coef = pd.Series(np.concatenate([fit.estimates[term.site] for term in terms]), titles)
@@ -44,14 +53,30 @@ def plot_coef(
             label += f"\n(the {len(chosen)} of {len(plain):,} farthest from zero)"
 
     ax, heights = axes_for(ax, 1.2 + 0.27 * len(chosen)), -np.arange(len(chosen))
+    steps = np.ones(len(chosen)) if per_unit else _round_steps(fit, chosen)
     ax.axvline(0, color="0.75", linewidth=1)
     if not fit.is_point:
         for each, width in ((tail, 1.2), (0.25, 3.5)):
-            ax.hlines(heights, *np.quantile(draws[..., chosen], [each, 1 - each], axis=(0, 1)), linewidth=width)
-    ax.plot(coef.iloc[chosen], heights, "o", markerfacecolor="C0" if fit.is_point else "white", markersize=5)
-    ax.set_yticks(heights, list(map(literal, coef.index[chosen])))
+            ax.hlines(heights, *np.quantile(draws[..., chosen] * steps, [each, 1 - each], axis=(0, 1)), linewidth=width)
+    ax.plot(coef.iloc[chosen] * steps, heights, "o", markerfacecolor="C0" if fit.is_point else "white", markersize=5)
+    per = ["" if step == 1 else f" (per {step:,.10g})" for step in steps]
+    ax.set_yticks(heights, [literal(name) + words for name, words in zip(coef.index[chosen], per, strict=True)])
     ax.set(xlabel=label, ylim=(-len(chosen) + 0.4, 0.6))
     return ax
+
+
+def _round_steps(fit: Result, chosen: np.ndarray) -> np.ndarray:
+    """The power of ten that is nearest to the sd of each column. A dummy keeps its step of 1."""
+    steps = np.ones(len(chosen))
+    if fit.rows is None:
+        return steps
+    columns = np.array([at for term in fit.model.layout.coefficients for at in term.predictor.columns])[chosen]
+    rows = sampled(fit.rows, MOST_POINTS)
+    X = np.concatenate([block.X[:, columns].numpy() for block in rows.blocks(CPU)])
+    for at, column in enumerate(X.T):
+        if len(values := np.unique(column)) > 1 and not set(values) <= {-1, 0, 1}:
+            steps[at] = 10 ** np.log10(column.std()).round()
+    return steps if len(set(steps)) > 1 else np.ones(len(chosen))
 
 
 def _main_columns(fit: Result) -> dict[str, list[int]]:
@@ -98,6 +123,8 @@ def plot_groups(
 
 def plot_loss(fit: Result, *, ax: "Axes | None" = None) -> "Axes":
     """The loss at each step of training."""
+    if not len(fit.losses):
+        raise ValueError("This fit was made from your own samples, so it has no losses.")
     ax = axes_for(ax)
     ax.plot(np.arange(1, len(fit.losses) + 1), fit.losses, "o-" if len(fit.losses) < 50 else "-", linewidth=1)
     ax.set(xlabel="step", ylabel="−log joint density" if fit.is_point else "−ELBO")

@@ -91,7 +91,7 @@ def test_chains_find_a_correlated_normal(rng, generator):
     np.testing.assert_allclose(np.cov((draws / SD).T), CORRELATION, atol=0.05)
     np.testing.assert_allclose((kernel.centre.numpy() - MEAN) / SD, 0, atol=0.25)
     np.testing.assert_allclose(kernel.sd, SD, rtol=0.25)
-    assert (result.divergences, result.was_stuck) == (0, False)
+    assert (result.divergences.any(), result.was_stuck) == (False, False)
 
 
 def test_chains_find_a_skewed_density(rng, generator):
@@ -116,4 +116,4 @@ def test_a_chain_that_cannot_move_is_reported(generator):
     kernel = kernel_for(lambda x: 1e6 * standard(x))
     _, result = run(Chains(kernel, kernel.init(torch.zeros(4, 3, dtype=torch.float64)), 1), 15, 1.0, generator, ignore)
     assert result.was_stuck
-    assert result.divergences == result.transitions
+    assert result.divergences[:, -1].sum() == result.transitions

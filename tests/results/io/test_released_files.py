@@ -24,6 +24,16 @@ def answers(path):
     return json.loads(path.with_suffix(".json").read_text("utf-8"))
 
 
+def assert_diagnostics_as_reported(diagnostics, line):
+    """`line` is in the words of the release."""
+    if diagnostics.ess is None:
+        assert f"after {diagnostics.steps} steps" in line
+    else:
+        assert f"effective sample size {diagnostics.ess:,.0f}" in line
+    assert ("MAP" in line) == (diagnostics.method == "point")
+    assert diagnostics.r_hat is None or f"R-hat {diagnostics.r_hat:.3f}" in line
+
+
 def tensor(values):
     return torch.tensor(values, dtype=torch.float64)
 
@@ -37,7 +47,7 @@ def test_results_and_predictions_are_those_of_the_release(path, saved_again, tmp
         fit = pr.load(tmp_path / "again.nc")
     pd.testing.assert_frame_equal(fit.summary(), pd.DataFrame(**expected["summary"]))
     assert fit.model.response == expected["response"]
-    assert str(fit).splitlines()[-1] == expected["report"].splitlines()[-1]
+    assert_diagnostics_as_reported(fit.diagnostics, expected["report"].splitlines()[-1])
     assert fit.losses[-1] == expected["loss"]
 
     new = pd.DataFrame(expected["new"]) if isinstance(expected["new"], dict) else np.array(expected["new"])

@@ -1,0 +1,85 @@
+"""Split rows by some of their variables, or by a label for each."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pyro_regression.alerts import listing
+from pyro_regression.data import Data, Rows
+from pyro_regression.data.inputs import as_series
+from pyro_regression.data.labels import tidy
+from pyro_regression.data.tables import is_numeric
+from pyro_regression.results.variables import Variables
+
+MOST_VALUES = 12  # of a number that is still taken value by value
+BINS = 4  # into which one with more is cut, at its quantiles
+
+
+class Subgroups(NamedTuple):
+    codes: np.ndarray  # for each row
+    keys: pd.DataFrame  # a row for each subgroup, and a column for each variable
+
+
+def subgroups(variables: Variables, by: Data, count: int) -> Subgroups:
+    """`count` is how many rows the user's own data have. Without `by`, all the rows are one subgroup."""
+    if by is None:
+        return Subgroups(np.zeros(len(variables), int), pd.DataFrame(index=range(1)))
+    columns = label_columns(variables, by, count, "by")
+    for name, column in columns.items():
+        if is_numeric(column) and not variables.is_factor(name) and column.nunique() > MOST_VALUES:
+            columns[name] = _binned(column.to_numpy(float))
+    grouped = pd.DataFrame(columns).groupby(list(columns), observed=True)
+    keys = grouped.size().index.to_frame(index=False)
+    return Subgroups(grouped.ngroup().to_numpy(), keys.astype(object).map(tidy))
+
+
+def label_columns(variables: Variables, labels: Data, count: int, argument: str) -> dict[str, pd.Series]:
+    """From a variable's name, a list of those, or a label for each row of the user's data."""
+    is_list = isinstance(labels, list | tuple) and all(isinstance(each, str) for each in labels)
+    if isinstance(labels, str) or (is_list and labels and (len(labels) != count or all(map(variables.has, labels)))):
+        names = [labels] if isinstance(labels, str) else labels
+        if absent := [name for name in names if not variables.has(name)]:
+            holder = "The data have" if variables.fitted is None else "A fit keeps only its own variables, and has"
+            raise ValueError(
+                f"{holder} no {listing(absent)}. Give {argument}= a label for each row, as in "
+                f"{argument}=frame[{absent[0]!r}], or one of {listing(variables.names)}."
+            )
+        columns = {name: variables.column(name) for name in names}
+    else:
+        given = _of_these_rows(labels, variables, count, argument)
+        columns = {argument if given.name is None else str(given.name): given}
+    for name, column in columns.items():
+        if missing := int(column.isna().sum()):
+            raise ValueError(f"{argument}= needs a label for each row, but {name!r} is missing in {missing:,}.")
+    return columns
+
+
+def _of_these_rows(labels: Data, variables: Variables, count: int, argument: str) -> pd.Series:
+    given = as_series(labels, argument, count)
+    rows: Rows | None = variables.fitted
+    if rows is not None:
+        given = given.iloc[rows.origins]
+    index = getattr(variables.whole, "index", None) if rows is None else rows.table.index
+    if isinstance(labels, pd.Series) and index is not None and not given.index.equals(index[variables.positions]):
+        raise ValueError(
+            f"{argument} and the rows have different pandas indexes, so they may not match. "
+            f"Align them, or pass {argument}.to_numpy() to match rows by position."
+        )
+    return given.reset_index(drop=True)
+
+
+def _binned(values: np.ndarray) -> pd.Series:
+    """Each bin is named by the least and the greatest value that it holds."""
+    edges = np.unique(np.quantile(values, np.arange(1, BINS) / BINS, method="lower"))
+    codes = np.searchsorted(edges, values)
+    ends = pd.Series(values).groupby(codes).agg(["min", "max"])
+    for digits in range(3, 18):
+        if len({f"{end:.{digits}g}" for end in ends["max"]}) == len(ends):
+            break
+    names = [f"{_rounded(low, digits)} to {_rounded(high, digits)}" for low, high in ends.to_numpy()]
+    return pd.Series(pd.Categorical.from_codes(ends.index.get_indexer(pd.Index(codes)), pd.Index(names)))
+
+
+def _rounded(value: float, digits: int) -> str:
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
