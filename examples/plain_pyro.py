@@ -29,7 +29,7 @@ def pyro_svi():
     svi = SVI(model, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.993}), Trace_ELBO())
     for _ in range(600):
         svi.step(X, y)
-    return guide_draws()["coef"].numpy()
+    return pr.from_samples(model, guide_draws(), X, y)
 
 
 class GuideMassMatrix(BlockMassMatrix):
@@ -43,23 +43,22 @@ class GuideMassMatrix(BlockMassMatrix):
 
 
 def pyro_nuts():
-    start = init_to_value(values={name: site.detach() for name, site in guide().items()})
-    kernel = NUTS(model, full_mass=True, adapt_mass_matrix=False, init_strategy=start)
+    kernel = NUTS(model, full_mass=True, adapt_mass_matrix=False, init_strategy=init_to_value(values=guide.median()))
     kernel.mass_matrix_adapter = GuideMassMatrix()
     mcmc = MCMC(kernel, num_samples=400, warmup_steps=50, disable_progbar=True)
     mcmc.run(X, y)
-    return mcmc.get_samples()["coef"].numpy()
+    return pr.from_samples(model, mcmc, X, y)
 
 
 def our_runner():
-    return pr.run_svi(model, pr.make_guide(model), X, y, correct=True, seed=0).draws[["x0", "x1", "x2"]].to_numpy()
+    return pr.run_svi(model, pr.make_guide(model), X, y, correct=True, seed=0)
 
 
 pyro.set_rng_seed(0)
 rows, (_, axes) = {}, plt.subplots(1, 3, figsize=(10, 3.2), layout="constrained")
 for label, run in {"Pyro SVI": pyro_svi, "Pyro NUTS": pyro_nuts, "pr.run_svi": our_runner}.items():
     start = time.perf_counter()
-    draws = run().reshape(-1, 3)
+    draws = run().draws[["x0", "x1", "x2"]].to_numpy()
     rows[label] = [f"{column.mean():.2f} ± {column.std():.2f}" for column in draws.T] + [time.perf_counter() - start]
     for ax, name, column in zip(axes, names, draws.T, strict=True):
         ax.plot(np.sort(column), np.linspace(0, 1, len(column)), label=label)

@@ -51,6 +51,11 @@ def test_example_prints_and_draws(run, name, monkeypatch):
     assert len(run(f"examples/{name}.py")[1].splitlines()) >= 3
 
 
+def test_the_larger_program_corrects_the_slope(run):
+    table = run("examples/larger_program.py")[0]["table"]
+    assert table.upper["ignoring the error"] < table.lower["with it"] < 1 < table.upper["with it"]
+
+
 def test_the_horseshoe_is_nearest_the_truth_in_its_example(run, short_gibbs):
     errors = run("examples/sparse_priors.py")[0]["errors"]
     assert errors["horseshoe"] < errors["LASSO"] < errors["Ridge"]

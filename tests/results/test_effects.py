@@ -164,13 +164,16 @@ def test_other_responses(family, rng):
     assert table.index.names == (["contrast", "class"] if len(fit.classes) else ["contrast"])
 
 
-@pytest.mark.parametrize("groups", ["fitted", "new", "zero"])
-def test_group_effects(rng, groups):
-    frame, _ = make_grouped(rng, "poisson")
-    fit = pr.fit("y ~ x + (x | g)", frame, family="poisson", **QUICK)
-    table, rows = fit.slope("x", by="g", groups=groups), frame[frame.g == 30]
-    above, below = (average(fit, rows, groups=groups, x=rows.x + step) for step in (1e-4, -1e-4))
-    assert_summarises(table.loc[30], (above - below) / 2e-4, rtol=1e-4)
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+def test_group_effects(rng, family):
+    frame, _ = make_grouped(rng, family)
+    fit = pr.fit("y ~ x + offset(x / 9) + (x | g) + (1 | h)", frame.assign(y=frame.y + 9), family=family, **QUICK)
+    rows = frame[frame.g == 30]
+    for groups in ("fitted", "new", "zero"):
+        above, below = (average(fit, rows, groups=groups, x=rows.x + step) for step in (1e-4, -1e-4))
+        assert_summarises(fit.slope("x", by="g", groups=groups).loc[30], (above - below) / 2e-4, rtol=1e-4)
+        ratio = fit.contrast("x", [0, 1], "g", "ratio", groups=groups).loc[30]
+        assert_summarises(ratio, average(fit, rows, groups=groups, x=1) / average(fit, rows, groups=groups, x=0))
     assert fit.contrast("g").index[0] == "20 vs 10"
     with pytest.raises(ValueError, match="as levels"):
         fit.slope("g")

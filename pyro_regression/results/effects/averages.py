@@ -2,8 +2,9 @@
 
     A(draw, subgroup) = Σᵢ wᵢ · E[y | changed xᵢ, draw] / Σᵢ wᵢ · trialsᵢ
 
-On tall data the posterior is so narrow that an effect is all but linear in the parameters. It is then computed for a
-few draws and regressed on them. If that leaves next to nothing unexplained, the regression gives the other draws.
+Under the identity link the rows are summed before the draws are applied. Under any other, the posterior of tall data is
+so narrow that an effect is all but linear in the parameters. It is then computed for a few draws and regressed on them.
+If that leaves next to nothing unexplained, the regression gives the other draws.
 """
 
 from collections.abc import Callable
@@ -16,13 +17,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyro_regression.data import Data, Rows
+from pyro_regression.data import Block, Data, Rows
 from pyro_regression.data.structure import Groups, check_groups_choice
 from pyro_regression.hardware import CPU
 from pyro_regression.results.prediction import Predictor, tail_of
 from pyro_regression.results.report import summarised
 from pyro_regression.results.result import Result
 from pyro_regression.results.subgroups import Subgroups, subgroups
+from pyro_regression.results.unseen import effects_for_rows
 from pyro_regression.results.variables import Variables
 from pyro_regression.workspace import reserved_heap, workspace
 
@@ -78,7 +80,7 @@ class Population:
 
         numbers = len(self.variables) * len(predictor)
         with workspace(numbers), reserved_heap(numbers):
-            effects = _by_regression(at, predictor) if numbers > FEW_NUMBERS else None
+            effects = _by_regression(at, predictor) if numbers > FEW_NUMBERS and not self._is_linear else None
             return (at(predictor) if effects is None else effects).numpy()
 
     def table(self, effects: np.ndarray, names: pd.Index | None, prob: float, threshold: float) -> pd.DataFrame:
@@ -94,16 +96,21 @@ class Population:
         table = summarised(pd.Series(draws.mean(0), index), None if self.fit.is_point else draws, tail_of(prob))
         return table if self.fit.is_point else table.assign(prob_above=(draws > threshold).mean(0))
 
+    @property
+    def _is_linear(self) -> bool:
+        return self.fit.model.family.link == "identity"
+
     def _averages(self, predictor: Predictor, scenarios: Scenarios, count: int) -> Tensor:
         """(scenario, subgroup, draw, class)."""
         size, classes = len(self.subgroups.keys), max(len(self.fit.classes), 1)
         sums = torch.zeros(count, size, len(predictor) * classes, dtype=torch.float64, device=CPU)
         totals = sums.new_zeros(size)
+        add = _add_linear_means if self._is_linear else _add_means
         for chunk in self.variables.chunks():
             codes = torch.tensor(self.subgroups.codes[chunk], device=CPU)
             for own_sums, (rows, factor) in zip(sums, scenarios(chunk), strict=True):
                 weights = rows.vectors.get("weights", sums.new_ones(len(rows)))
-                _add_means(own_sums, predictor, rows, codes, weights * sums.new_tensor(factor))
+                add(own_sums, predictor, rows, codes, weights * sums.new_tensor(factor))
             totals.index_add_(0, codes, weights * rows.vectors.get("trials", 1.0))
         if not totals.all():
             raise ValueError("Every row of a subgroup has a weight of zero, or no trials; leave those rows out.")
@@ -123,6 +130,26 @@ def _add_means(sums: Tensor, predictor: Predictor, rows: Rows, codes: Tensor, we
             sums[0] += weights[own] @ means
         else:
             sums.index_add_(0, codes[own], means * weights[own, None])
+
+
+def _add_linear_means(sums: Tensor, predictor: Predictor, rows: Rows, codes: Tensor, weights: Tensor) -> None:
+    """The same from each subgroup's mean row, and from its sums over each level's rows."""
+    block, layout = rows.block(CPU), predictor.model.layout
+    offset = torch.zeros_like(weights) if block.offset is None else block.offset
+    columns = torch.column_stack([torch.ones_like(weights), offset, block.X[:, : layout.width]]) * weights[:, None]
+    totals = columns.new_zeros(len(sums), columns.shape[1]).index_add_(0, codes, columns)
+    means = (totals / totals[:, :1]).nan_to_num(0)
+    X = pad(means[:, 2:], (0, block.X.shape[1] - layout.width))  # with no group effects
+    sums += totals[:, :1] * predictor.etas(Block(X, offset=means[:, 1]))[0]
+
+    for term in (term for term in layout.groups if term.predictor.position == 0):
+        effects, levels = effects_for_rows(term, predictor.sites, term.grouping.codes(block.X), predictor.seed)
+        for own, column in zip(effects.unbind(2), term.grouping.design(block.X).T, strict=True):
+            size = len(sums), own.shape[1]
+            by_level = torch.sparse_coo_tensor(
+                torch.stack([codes, levels]), column * weights, size, device=CPU, check_invariants=False
+            )
+            sums += by_level.coalesce() @ own.T.contiguous()
 
 
 def _by_regression(at: Callable[[Predictor], Tensor], predictor: Predictor) -> Tensor | None:

@@ -9,6 +9,7 @@ weight lie between them:
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,9 +124,12 @@ def as_arviz_loo(scores: CrossValidation, draws: int) -> Any:
     own = {"elpd": scores.elpd, "p": scores.p, "elpd_i": elpd_i}
     shared = {"n_samples": draws, "n_data_points": len(elpd_i), "warning": scores.bad_k > 0, "pareto_k": pareto_k}
     shared |= {"scale": "log", "good_k": scores.good_k}
-    if hasattr(arviz, "ELPDDataLOO"):
-        result = arviz.ELPDDataLOO(se=scores.se, **own, **shared)
-        result["scores"] = scores
-        return result
-    fields = {"elpd_loo": scores.elpd, "se": scores.se, "p_loo": scores.p, "loo_i": elpd_i}
-    return arviz.ELPDData(fields | shared | own | {"scores": scores})
+    if hasattr(arviz, "from_datatree"):  # 0.23
+        fields = {"elpd_loo": scores.elpd, "se": scores.se, "p_loo": scores.p, "loo_i": elpd_i}
+        return arviz.ELPDData(fields | shared | own | {"scores": scores})
+    from arviz_stats import utils
+
+    result_type = getattr(utils, "ELPDDataLOO", partial(utils.ELPDData, kind="loo"))  # the subclass is newer than 1.3.0
+    result = result_type(se=scores.se, **own, **shared)
+    result["scores"] = scores
+    return result
