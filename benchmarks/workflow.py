@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -17,7 +18,7 @@ from sklearn.linear_model import BayesianRidge, LogisticRegression
 import pyro_regression as pr
 from pyro_regression.sklearn import BayesianClassifier, BayesianRegressor
 
-LOO_ROWS = 10_000
+ARVIZ_ROWS = 10_000  # which take it 1 GB
 FIRST_SUMMARY = {
     "ours": "import pyro_regression as pr; print(pr.fit('y ~ x', d).summary())",
     "statsmodels": "import statsmodels.formula.api as smf; print(smf.ols('y ~ x', d).fit().summary())",
@@ -31,7 +32,10 @@ def tasks(rows, path):
     table, labels = pd.DataFrame(X).add_prefix("x"), y > 0
     frame = table.assign(y=y, g=np.random.default_rng(0).choice([f"level {i}" for i in range(20)], rows))
     formula, polars_frame = "y ~ g + " + " + ".join(table), pl.from_pandas(frame)
-    fit, peer, few = pr.fit(formula, frame), smf.ols(formula, frame).fit(), pr.fit(formula, frame[:LOO_ROWS])
+    fit, peer, few = pr.fit(formula, frame), smf.ols(formula, frame).fit(), pr.fit(formula, frame[:ARVIZ_ROWS])
+    trial = table.assign(y=1 * labels, arm=np.arange(rows) % 2)
+    of_events = "y ~ arm + " + " + ".join(table)
+    events, logit = pr.fit(of_events, trial, family="bernoulli"), smf.logit(of_events, trial).fit(disp=0)
     classifier, logistic = BayesianClassifier().fit(X, labels), LogisticRegression().fit(X, labels)
     return [
         ("fit arrays", lambda: pr.fit(X, y), "BayesianRidge", lambda: BayesianRidge().fit(X, y)),
@@ -50,7 +54,11 @@ def tasks(rows, path):
             lambda: peer.get_prediction(frame).conf_int(True),
         ),
         ("summary", fit.summary, "statsmodels", peer.summary),
-        (f"LOO of at most {LOO_ROWS:,} rows", few.loo, None, None),
+        ("contrast", lambda: events.contrast("arm"), "statsmodels", lambda: logit.get_margeff(dummy=True)),
+        ("slope", lambda: events.slope("x0"), "statsmodels", logit.get_margeff),
+        (f"LOO of at most {ARVIZ_ROWS:,} rows", few.loo, "ArviZ", lambda: az.loo(few.to_arviz(log_likelihood=True))),
+        ("LOO", events.loo, None, None),
+        ("10-fold", events.kfold, None, None),
         ("to_arviz", fit.to_arviz, None, None),
         ("save", lambda: fit.save(path), None, None),
         ("load", lambda: pr.load(path), None, None),

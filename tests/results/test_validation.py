@@ -37,10 +37,11 @@ def test_loo_agrees_with_exact_refits(rng):
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_smoothing_agrees_with_arviz(rng):
-    log_likelihood = -(rng.standard_normal((4, 250, 30)) ** 2) * np.geomspace(0.001, 1, 30)
-    tree = az.from_dict({"log_likelihood": {"y": log_likelihood}}) if hasattr(az, "ELPDDataLOO") else None
-    peer = az.loo(tree or az.from_dict(log_likelihood={"y": log_likelihood}), pointwise=True, reff=0.8)
-    scores, k, _ = leave_one_out(torch.tensor(log_likelihood).reshape(1000, 30).T, 0.8)
+    efficiency = 9 / 16  # for a tail of just 120 draws, since versions of ArviZ round its length differently
+    log_likelihood = -(rng.standard_normal((4, 225, 30)) ** 2) * np.geomspace(0.001, 1, 30)
+    tree = az.from_dict({"log_likelihood": {"y": log_likelihood}}) if not hasattr(az, "from_datatree") else None
+    peer = az.loo(tree or az.from_dict(log_likelihood={"y": log_likelihood}), pointwise=True, reff=efficiency)
+    scores, k, _ = leave_one_out(torch.tensor(log_likelihood).reshape(900, 30).T, efficiency)
     np.testing.assert_allclose(scores, peer.elpd_i if tree else peer.loo_i, atol=2e-3)
     np.testing.assert_allclose(k, peer.pareto_k, atol=0.01)
     assert k.max() > 1
