@@ -100,7 +100,7 @@ def fit_path(
         grid = _grid(objective, whole, rows, alphas) if isinstance(alphas, int) else whole.gradient.new_tensor(alphas)
 
         with Progress(progress) as bar:
-            bar.stage("Solving at each penalty, in each fold", len(grid) * (1 + len(folds)), "fits")
+            bar.stage("Solving at each penalty, in each fold", len(grid) * (1 + len(folds)))
             sites = whole.solve(_penalties(objective, grid, rows), TIGHT, bar.tick)
             errors = []
             for problem, (train, test) in zip(each, folds, strict=True):

@@ -6,8 +6,8 @@ from typing import Self
 from tqdm import tqdm
 
 DELAY = 1.5  # seconds, before which no bar appears
-OPEN_ENDED = "{desc}: {n:,} {unit} [{elapsed}]"
-BOUNDED = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} {unit} [{elapsed}{postfix}]"
+OPEN_ENDED = "{desc}: {n:,} steps [{elapsed}]"
+BOUNDED = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 
 
 class Progress:
@@ -22,16 +22,16 @@ class Progress:
     def __exit__(self, *error: object) -> None:
         self._bar.close()
 
-    def stage(self, reason: str, total: int | None = None, unit: str = "steps") -> None:
+    def stage(self, reason: str, total: int | None = None) -> None:
         """Count afresh, up to `total` if that is known."""
         self._bar.n = self._bar.last_print_n = 0
-        self._bar.desc, self._bar.unit, self._bar.postfix = reason, unit, None
+        self._bar.desc, self._bar.postfix = reason, None
         self._bar.total = total
         self._bar.bar_format = BOUNDED if total else OPEN_ENDED
 
     def expect(self, more: int, note: str = "") -> None:
-        """The stage ends after so many more ticks, unless they show that it must go on."""
-        self._bar.total, self._bar.postfix = self._bar.n + more, note
+        """The stage ends after so many more ticks, unless they show that it must go on. `note` says why it did."""
+        self._bar.total, self._bar.postfix = self._bar.n + more, note and f"extended: {note}"
         self._bar.bar_format = BOUNDED
 
     def tick(self, count: int = 1) -> None:

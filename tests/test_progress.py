@@ -20,7 +20,7 @@ class Terminal(io.StringIO):
 @pytest.fixture
 def written(monkeypatch, rng):
     monkeypatch.setattr(progress, "DELAY", 0)
-    monkeypatch.setattr(progress, "tqdm", partial(progress.tqdm, mininterval=0, ncols=150))
+    monkeypatch.setattr(progress, "tqdm", partial(progress.tqdm, mininterval=0, ncols=80))
     X, y, _ = simulate("bernoulli", rng, rows=12)
 
     def written(stream, **options):
@@ -34,7 +34,7 @@ def written(monkeypatch, rng):
 def test_a_terminal_is_told_why_and_how_far(written):
     lines = written(Terminal())
     assert re.search(r"Fitting a Normal to the posterior: \d+ steps", lines)
-    assert re.search(r"Sampling, since the posterior is not quite Normal: 100%.* (\d+)/\1 steps", lines)
+    assert re.search(r"Not quite Normal, so sampling: 100%\|.{15,}\| \d\d:\d\d", lines)
 
 
 def test_logs_and_quiet_runs_get_nothing(written):

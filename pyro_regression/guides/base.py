@@ -37,7 +37,7 @@ class Guide(nn.Module):
         self.state = nn.ParameterDict()
         self.effects = nn.ParameterDict()  # the trainable part of the group effects' conditional
         self.gram: EffectsGram | None = None  # which natural steps put in its place, for a Normal guide
-        self.load_effects(self._initial_effects())
+        self._load_effects(self._initial_effects())
         loc = model.layout.origin
         self._load(loc, self._initial_factor(torch.full_like(loc, min(WIDEST_START, model.row_count**-0.5))))
 
@@ -78,7 +78,7 @@ class Guide(nn.Module):
 
     def restore(self) -> None:
         """Take on the values of any checkpoint in Pyro's parameter store. Calling the guide does so too."""
-        if checkpoint(self._loan.base):
+        if checkpoint(f"{self.name}."):
             self._loan.renew(self._trainable)
 
     @property
@@ -100,9 +100,9 @@ class Guide(nn.Module):
         self.outdate_checkpoint()
 
     def outdate_checkpoint(self) -> None:
-        """The guide's values are newer than any that Pyro's parameter store now holds."""
-        if checkpoint(f"{self.name}."):
-            self._loan.outdate_checkpoint()
+        """The guide's values are newer than any that Pyro's parameter store now holds, its own earlier ones too."""
+        if checkpoint(f"{self.name}.") or "_loan" in vars(self):
+            self._loan.outdate_checkpoint(self._trainable)
 
     def _load(self, loc: Tensor, factor: JointFactor | None) -> None:
         state = {"loc": loc} | ({} if factor is None else self._encode(factor))
@@ -110,6 +110,10 @@ class Guide(nn.Module):
 
     def load_effects(self, effects: EffectsGram | Sequence[PerLevel | Tensor]) -> None:
         """Take a Gram matrix for all the grouping factors, or for each a `PerLevel` or a point's standard effects."""
+        self._load_effects(effects)
+        self.outdate_checkpoint()
+
+    def _load_effects(self, effects: EffectsGram | Sequence[PerLevel | Tensor]) -> None:
         state: dict[str, Tensor] = {}
         self.gram = moved(effects, self.model.device) if isinstance(effects, EffectsGram) else None
         for at, own in enumerate(() if isinstance(effects, EffectsGram) else effects):

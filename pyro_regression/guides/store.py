@@ -42,9 +42,11 @@ class Loan:
         self.outdated = WeakIdKeyDictionary()  # a checkpoint's tensors that are not to be restored
         weakref.finalize(self, _withdraw, self.names)
 
-    def outdate_checkpoint(self) -> None:
-        """The guide has been trained by other means since that was loaded."""
-        self.outdated.update(dict.fromkeys(checkpoint(self.base).values()))
+    def outdate_checkpoint(self, parameters: Mapping[str, Tensor]) -> None:
+        """The guide has been given these by other means. They replace any that it had lent."""
+        self.outdated.update(dict.fromkeys(checkpoint(f"{self.kind}.").values()))
+        if _in_the_store(self.names):
+            self.renew(parameters)
 
     def renew(self, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Put them in the store, with the values of any checkpoint there. Returns them by their names in it."""
@@ -73,7 +75,7 @@ class Loan:
     def _restore(self, parameters: Mapping[str, Tensor], prefix: str) -> None:
         saved = {name: tensor for name, tensor in checkpoint(prefix).items() if tensor not in self.outdated}
         if not saved:
-            if not self.names and not checkpoint(prefix) and checkpoint(f"{self.kind}."):
+            if not self.names and any(x not in self.outdated for x in checkpoint(f"{self.kind}.").values()):
                 warn(
                     f"Pyro's parameter store holds a checkpoint of a {self.kind} guide, but for other data or priors "
                     "than this model's. Nothing was restored from it."
@@ -89,9 +91,11 @@ class Loan:
                 parameter.copy_(saved[name])
 
 
+def _in_the_store(names: dict[str, Tensor]) -> list[str]:
+    held = dict(pyro.get_param_store().named_parameters())
+    return [name for name, tensor in names.items() if held.get(name) is tensor]
+
+
 def _withdraw(names: dict[str, Tensor]) -> None:
-    store = pyro.get_param_store()
-    held = dict(store.named_parameters())
-    for name, tensor in names.items():
-        if held.get(name) is tensor:
-            del store[name]
+    for name in _in_the_store(names):
+        del pyro.get_param_store()[name]

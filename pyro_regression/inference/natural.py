@@ -62,7 +62,7 @@ def _corrected(
     found, *others = optima
     losses = found.losses
     if others:
-        progress.stage(f"Sampling, since the posterior has {len(optima)} modes")
+        progress.stage(f"{len(optima)} modes, so sampling each")
         return corrected(correct_modes(optima, count, generator, progress), count, losses, report)
     log_joint = found.log_joint
     target = target_of(log_joint, found.estimate.as_kind(MultivariateNormal), generator)
@@ -72,7 +72,7 @@ def _corrected(
         numbers = log_joint.row_count * len(log_joint.model.layout.predictors)  # for one proposal
         size = max(PIECE_NUMBERS // numbers, CHAINS)
 
-        progress.stage("Weighing draws, since the posterior is not quite Normal")
+        progress.stage("Not quite Normal, so weighing draws")
 
         def log_prob(x: Tensor) -> Tensor:
             progress.tick()
@@ -82,5 +82,5 @@ def _corrected(
             draws = resample(log_prob, target.size, target.size, max(count, FEWEST_DRAWS), generator)
         if draws is not None:
             return resampled(target.sites(draws.x), draws.ess, count, losses, report)
-    progress.stage("Sampling, since the posterior is not quite Normal")
+    progress.stage("Not quite Normal, so sampling")
     return corrected(sample(target, Effort(count), generator, progress), count, losses, report)

@@ -58,6 +58,8 @@ class Diagnostics:
 
     def _source(self) -> str:
         unchecked = " Whether the fit converged was not checked." if self.converged is None else ""
+        if self.method == "point" and self.guide == "supplied":
+            return "These are your own values, with no measure of their uncertainty."
         if self.method == "point":
             return "These are the most probable values (the MAP), with no measure of their uncertainty." + unchecked
         if self.method == "guide" and self.guide_error is None:

@@ -1,7 +1,6 @@
 """A fit as a table and as a report, in text and in HTML."""
 
 import math
-import re
 from collections.abc import Iterator
 from html import escape
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.alerts import listing
-from pyro_regression.model.terms import Coefficients, GroupEffects
+from pyro_regression.model.terms import GroupEffects
 from pyro_regression.model.terms.intercept import Constant
 from pyro_regression.results.abridging import MOST_NON_ZERO, shown_rows
 from pyro_regression.results.prediction import tail_of
@@ -19,7 +18,6 @@ from pyro_regression.tensors import PIECE_NUMBERS
 
 MOST_ROWS = 60
 RATIO_LINKS = ("log", "logit", "cloglog")  # of rates, odds and hazards
-NATURAL_LOG = re.compile(r"(np\.)?log(1p)?\(.*\)")
 
 
 def summary(fit: Result, prob: float, exp: bool = False) -> pd.DataFrame:
@@ -34,16 +32,17 @@ def summary(fit: Result, prob: float, exp: bool = False) -> pd.DataFrame:
 
 
 def _is_log_of_a_ratio(fit: Result) -> np.ndarray:
-    """For each row of the summary: whether it is an intercept or a coefficient."""
+    """For each row of the summary: whether it is an intercept, or a coefficient of no smooth's curves."""
     family, layout = fit.model.family, fit.model.layout
-    if family.link not in RATIO_LINKS and not (family.link == "identity" and NATURAL_LOG.fullmatch(fit.model.response)):
+    is_of_a_log = fit.model.formula is not None and fit.model.formula.response.function in ("log", "np.log")
+    if family.link not in RATIO_LINKS and not (family.link == "identity" and is_of_a_log):
         raise ValueError(
             f"Under the {family.link} link, the exponential of a coefficient is no ratio. contrast(x, kind='ratio') "
             "gives one under any link. If y is a logarithm, write that in the formula: np.log(y) ~ x."
         )
-    terms = [term for term in layout.terms if isinstance(term, Constant | Coefficients)]
-    sites = {parameter.name for term in terms for parameter in term.parameters}
-    return np.array([each.name in sites for each in layout.reported for _ in each.entry_titles])
+    masks = {term.site: ~term.is_in_a_smooth.cpu().numpy() for term in layout.coefficients}
+    masks |= {term.site: np.array([True]) for term in layout.terms if isinstance(term, Constant)}
+    return np.concatenate([masks.get(each.name, np.full(len(each.entry_titles), False)) for each in layout.reported])
 
 
 def group_effects(fit: Result, factor: str | None, prob: float) -> pd.DataFrame:

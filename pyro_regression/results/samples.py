@@ -32,7 +32,7 @@ def supplied(model: Model, samples: Any) -> Outcome:
     values = _latents(model, samples)
     shape = next(iter(values.values())).shape[:2]
     flat = {name: x.flatten(0, 1) for name, x in values.items()}
-    is_point = all(bool((x == x[0]).all()) for x in flat.values())
+    is_point = mcmc is None and all(_never_moves(x) for x in values.values())
 
     def sampler(parameter: Parameter, distribution: dist.Distribution) -> Tensor:
         x = flat[parameter.name] if parameter.plate else flat[parameter.name][:, None]
@@ -55,17 +55,30 @@ def supplied(model: Model, samples: Any) -> Outcome:
     return Outcome(draws, means, [], _checked(values, stats), stats)
 
 
+def _never_moves(chains: Tensor) -> bool:
+    return bool((chains == chains[0, 0]).all())
+
+
 def _checked(chains: Sites, stats: Sites) -> Diagnostics:
     length = next(iter(chains.values())).shape[1]
     r_hat = ess = None
     if length >= FEWEST_TO_CHECK:
         r_hat, ess = convergence_of(x[:, : length // 2 * 2] for x in chains.values())
     has_failed = r_hat is not None and not r_hat <= HIGHEST_R_HAT
-    if has_failed:
+    if stuck := [name for name, x in chains.items() if _never_moves(x)]:
+        warn(f"These samples are no posterior, since {listing(stuck)} never moves in them.", ConvergenceWarning)
+    elif has_failed:
         warn(f"These samples have not converged: R-hat is {r_hat:.2f}. Run the chains for longer.", ConvergenceWarning)
     divergences = int(stats["diverging"].sum()) if stats else None
     return Diagnostics(
-        "supplied", "supplied", False if has_failed else None, 0, "cpu", r_hat=r_hat, ess=ess, divergences=divergences
+        "supplied",
+        "supplied",
+        False if has_failed or stuck else None,
+        0,
+        "cpu",
+        r_hat=r_hat,
+        ess=ess,
+        divergences=divergences,
     )
 
 

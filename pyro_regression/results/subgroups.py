@@ -10,6 +10,7 @@ from pyro_regression.data import Data, Rows
 from pyro_regression.data.inputs import as_series
 from pyro_regression.data.labels import tidy
 from pyro_regression.data.tables import is_numeric
+from pyro_regression.results.naming import names_of
 from pyro_regression.results.variables import Variables
 
 MOST_VALUES = 12  # of a number that is still taken value by value
@@ -35,24 +36,34 @@ def subgroups(variables: Variables, by: Data, count: int) -> Subgroups:
 
 
 def label_columns(variables: Variables, labels: Data, count: int, argument: str) -> dict[str, pd.Series]:
-    """From a variable's name, a list of those, or a label for each row of the user's data."""
-    is_list = isinstance(labels, list | tuple) and all(isinstance(each, str) for each in labels)
-    if isinstance(labels, str) or (is_list and labels and (len(labels) != count or all(map(variables.has, labels)))):
-        names = [labels] if isinstance(labels, str) else labels
-        if absent := [name for name in names if not variables.has(name)]:
+    """From a variable's name, a label for each row of the user's data, or a list or a frame of those."""
+    columns: dict[str, pd.Series] = {}
+    for part in _parts(variables, labels, count):
+        if not isinstance(part, str):
+            given = _of_these_rows(part, variables, count, argument)
+            name = argument if given.name is None else str(given.name)
+            columns[f"{name} {len(columns) + 1}" if name in columns else name] = given
+        elif variables.has(part):
+            columns[part] = variables.column(part)
+        else:
             holder = "The data have" if variables.fitted is None else "A fit keeps only its own variables, and has"
             raise ValueError(
-                f"{holder} no {listing(absent)}. Give {argument}= a label for each row, as in "
-                f"{argument}=frame[{absent[0]!r}], or one of {listing(variables.names)}."
+                f"{holder} no {part!r}. Give {argument}= a label for each row, as in {argument}=frame[{part!r}], or "
+                f"one of {listing(variables.names)}."
             )
-        columns = {name: variables.column(name) for name in names}
-    else:
-        given = _of_these_rows(labels, variables, count, argument)
-        columns = {argument if given.name is None else str(given.name): given}
     for name, column in columns.items():
         if missing := int(column.isna().sum()):
             raise ValueError(f"{argument}= needs a label for each row, but {name!r} is missing in {missing:,}.")
     return columns
+
+
+def _parts(variables: Variables, labels: Data, count: int) -> list[Data]:
+    if isinstance(labels, pd.DataFrame):
+        return [column for _, column in labels.items()]
+    if not isinstance(labels, list | tuple) or not labels:
+        return [labels]
+    are_names = all(isinstance(each, str) and (len(labels) != count or variables.has(each)) for each in labels)
+    return list(labels) if are_names or any(map(pd.api.types.is_list_like, labels)) else [labels]
 
 
 def _of_these_rows(labels: Data, variables: Variables, count: int, argument: str) -> pd.Series:
@@ -74,12 +85,6 @@ def _binned(values: np.ndarray) -> pd.Series:
     edges = np.unique(np.quantile(values, np.arange(1, BINS) / BINS, method="lower"))
     codes = np.searchsorted(edges, values)
     ends = pd.Series(values).groupby(codes).agg(["min", "max"])
-    for digits in range(3, 18):
-        if len({f"{end:.{digits}g}" for end in ends["max"]}) == len(ends):
-            break
-    names = [f"{_rounded(low, digits)} to {_rounded(high, digits)}" for low, high in ends.to_numpy()]
+    bounds = names_of(ends.to_numpy().ravel())
+    names = [f"{low} to {high}" for low, high in zip(bounds[::2], bounds[1::2], strict=True)]
     return pd.Series(pd.Categorical.from_codes(ends.index.get_indexer(pd.Index(codes)), pd.Index(names)))
-
-
-def _rounded(value: float, digits: int) -> str:
-    return f"{value:.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"

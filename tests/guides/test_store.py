@@ -85,10 +85,17 @@ def test_a_checkpoint_never_lands_on_the_wrong_guide(raw, tmp_path):
     store.save(tmp_path / "checkpoint")
     store.load(tmp_path / "checkpoint")
     with pytest.warns(pr.RegressionWarning, match="other data or priors"):
-        pr.make_guide(pr.make_model(X[:50], y[:50]), "delta")(X, y)
+        pr.make_guide(pr.make_model(X[:50], y[:50]), "delta").median()
     pr.run_svi(model, guide, X, y)
     np.testing.assert_allclose(guide(X, y)["coef"].detach(), mean[1:], atol=1e-4 * sd.min())
     pyro.clear_param_store()
+
+
+def test_the_store_follows_a_guide_that_the_runner_trains_again(raw):
+    X, y, model, *_ = raw
+    guide = trained(model, "normal", X, y)
+    pr.run_svi(model, guide, X, y)
+    assert {id(x) for _, x in store.named_parameters()} == set(map(id, guide.parameters()))
 
 
 def test_quantiles_are_those_of_the_exact_posterior(raw):

@@ -123,10 +123,11 @@ def test_an_exposure_changes_its_offset(fit, survey):
 def test_subgroups_by_bins_labels_and_columns_of_the_data(fit, survey):
     by_bins = fit.slope("x", by="z")
     lowest = survey.nsmallest(75, "z")
-    assert by_bins.index[0] == f"{lowest.z.min():.3g} to {lowest.z.max():.3g}"
+    assert by_bins.index[0] == f"{lowest.z.min():.4g} to {lowest.z.max():.4g}"
     np.testing.assert_allclose(by_bins.iloc[:1], fit.slope("x", data=lowest), rtol=1e-5)
     high = (survey.u > 2).rename("high")
     expected = fit.slope("x", by=["g", "high"], data=survey.assign(high=high)).xs(True, level="high")
+    pd.testing.assert_frame_equal(fit.slope("x", by=["g", high]).xs(True, level="high"), expected)
     np.testing.assert_allclose(fit.slope("x", by=survey.g.where(high, "low")).loc[list("abc")], expected)
 
 
@@ -186,6 +187,10 @@ def test_slopes_at_jumps_in_far_units_and_through_smooths(rng):
     fit = pr.fit("y ~ x + I(x > 3) + I(x == 0) + time + np.log(dose)", frame, **QUICK)
     expected = fit.coef["x"], fit.coef["time"], fit.coef["np.log(dose)"] * (1 / frame.dose).mean()
     np.testing.assert_allclose([fit.slope(name)["mean"].item() for name in ("x", "time", "dose")], expected, rtol=1e-3)
+
+    assert fit.contrast("time", [1.7e9 + 0.25, 1.7e9 + 0.5]).index.item() == "1700000000.5 vs 1700000000.2"
+    with pytest.raises(ValueError, match="only in jumps"):
+        pr.fit("y ~ np.floor(x / 3)", frame, guide="delta").slope("x")
 
     smooth = pr.fit("y ~ s(x, k=5)", frame, **QUICK)
     derivative = (average(smooth, frame, x=x + 1e-3) - average(smooth, frame, x=x - 1e-3)) / 2e-3
@@ -251,5 +256,6 @@ def test_exponentiated_summary(survey):
     pd.testing.assert_series_equal(table.loc["shape"], fit.summary().loc["shape"])
     logged = pr.fit("np.log(z) ~ x", survey, guide="delta")
     assert logged.summary(exp=True).loc["x", "estimate"] == pytest.approx(np.exp(logged.coef["x"]))
-    with pytest.raises(ValueError, match="no ratio"):
-        pr.fit("y ~ x", survey, guide="delta").summary(exp=True)
+    for response in ("y", "np.log(z) / np.log(u)"):
+        with pytest.raises(ValueError, match="no ratio"):
+            pr.fit(f"{response} ~ x", survey, guide="delta").summary(exp=True)

@@ -40,8 +40,9 @@ def test_an_mcmc_run_keeps_its_divergences(rng):
     pyro.set_rng_seed(0)
     mcmc = MCMC(HMC(model, step_size=30.0, num_steps=1, adapt_step_size=False), 8, 0, disable_progbar=True)
     mcmc.run(torch.tensor(X), torch.tensor(y))
-    mcmc._samples["coef"][0, 0] += 1  # or chains that never moved would be a point
-    fit = pr.from_samples(model, mcmc)
+    with pytest.warns(pr.ConvergenceWarning, match="never moves"):
+        fit = pr.from_samples(model, mcmc)
+    assert "NOT CONVERGED" in str(fit)
     np.testing.assert_array_equal(fit.draws["x0"], mcmc.get_samples()["coef"][:, 0])
     expected = len(mcmc.diagnostics()["divergences"]["chain 0"])
     assert fit.to_arviz().sample_stats["diverging"].sum() == fit.diagnostics.divergences == expected > 0

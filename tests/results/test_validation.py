@@ -108,6 +108,15 @@ def test_a_held_out_group_has_an_unknown_effect(rng, sigma, guide):
     assert found.se == pytest.approx(np.bincount(g, exact).std() * 12**0.5, rel=0.1)
 
 
+def test_a_held_out_group_of_large_counts(rng):
+    """Their likelihood is so narrow that a count's density is that of its group's effect."""
+    g = np.arange(30) % 10
+    y = rng.poisson(np.exp(14 + rng.normal(0, 1, 10))[g])
+    known = {"intercept_prior": pr.Normal(14, 1e-3), "group_prior": pr.Group(sd=1.0), "guide": "multivariate_normal"}
+    found = pr.fit("y ~ (1 | g)", {"y": y, "g": g}, family="poisson", seed=0, **known).kfold(2, "g")
+    np.testing.assert_allclose(found.elpd_i, stats.lognorm(1, scale=np.exp(14)).logpdf(y), atol=0.03)
+
+
 def test_groups_have_the_same_folds_however_they_are_given(rng):
     frame, _ = make_grouped(rng, "poisson")
     frame = frame.assign(x=frame.x.mask(frame.index % 11 == 0), w=frame.index % 5)
@@ -128,7 +137,8 @@ def test_groups_have_the_same_folds_however_they_are_given(rng):
 def test_kfold_is_near_loo_for_other_responses(rng, family):
     X, y, per_row = simulate(family, rng, rows=200, columns=1)
     fit = pr.fit(X, y, family=family, guide="multivariate_normal", draws=500, seed=0, **per_row)
-    table = pr.compare({"fit": fit, "loo": fit.loo(), "kfold": fit.kfold(3)})
+    with pytest.warns(pr.RegressionWarning, match="different numbers of folds"):
+        table = pr.compare({"fit": fit, "loo": fit.loo(), "kfold": fit.kfold(3)})
     assert table.elpd["fit"] == table.elpd["loo"] == pytest.approx(table.elpd["kfold"], abs=6)
 
 

@@ -64,10 +64,16 @@ class Expression:
             raise ValueError(f"Cannot compute {self.factor.label}: {error}") from error
 
     @property
+    def function(self) -> str | None:
+        """Whose result it is, if it is a call."""
+        node = syntax_tree(self.factor.code).body
+        return ast.unparse(node.func) if isinstance(node, ast.Call) else None
+
+    @property
     def is_a_variable(self) -> bool:
         """Whether its values are a column's own, as those of `g` and `C(g, Sum)` are."""
         node = syntax_tree(self.factor.code).body
-        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "factor") and node.args:
+        if isinstance(node, ast.Call) and self.function in ("C", "factor") and node.args:
             node = node.args[0]
         return isinstance(node, ast.Name)
 

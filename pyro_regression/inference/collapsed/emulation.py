@@ -85,7 +85,7 @@ def _at_nodes(
     problem, skew = peak.marginal.working.problem, Skew.of(peak.marginal)
     layout, values = problem.model.layout, []
 
-    progress.stage("Drawing the group effects at several values of their sds", len(cells.nodes))
+    progress.stage("Drawing the group effects", len(cells.nodes))
 
     def at_node(node: Tensor, members: Tensor, kept: int) -> AtNode:
         progress.tick(1)

@@ -49,7 +49,7 @@ def draw_exactly(
         return resampled(sites(found.x), found.ess, count, so_far.losses, so_far.diagnostics)
     if not with_chains:
         return None
-    progress.stage("Sampling, since the group effects are far from Normal")
+    progress.stage("Skewed group effects, so sampling")
     size, chains = sum(density.sizes), CHAINS_IF_TINY if density.numbers <= FEW_NUMBERS else CHAINS
     target = Target(density.log_prob, size, sites, chains, FIRST_STEPS, is_partial=size < sum(density.whole_sizes))
     return corrected(sample(target, Effort(count), generator, progress), count, so_far.losses, so_far.diagnostics)

@@ -77,7 +77,7 @@ def run_gibbs(
             pilot = with_groups(problem, pilot)
     prior = log_joint.prior if problem is None else problem.prior
 
-    progress.stage("Sampling, since heavy tails make the posterior far from Normal")
+    progress.stage("Heavy tails, so sampling")
     with workspace(int(chains * pilot.rest.cost)), reserved_heap(PIECE_NUMBERS), torch.no_grad():
         start = pilot.start(prior, chains, generator)
         kernel, state, transitions = warm_up(prior, pilot.rest, start, generator, progress.tick)

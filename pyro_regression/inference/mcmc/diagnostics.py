@@ -22,7 +22,7 @@ class Convergence(NamedTuple):
     def shortfall(self, standard: "Convergence") -> str:
         """For a progress bar."""
         if self.ess < standard.ess:
-            return f"worth {self.ess:,.0f} of {standard.ess:,.0f} draws"
+            return f"ESS {self.ess:,.0f}"
         return f"R-hat {self.r_hat:.3f}"
 
 

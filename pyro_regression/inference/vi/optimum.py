@@ -78,7 +78,8 @@ def _by_profile(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: E
     if _may_have_no_maximum(log_joint):
         require_finite_maximum(maximize(log_joint, start, given_theta, budget))
     if log_joint.model.family.can_saturate:  # a point gets out of an exponential tail, and a guide may not
-        start = smoothed(log_joint, maximize(log_joint, start, replace(NEAR_THE_MODE, fix_theta=True), budget).estimate)
+        point = maximize(log_joint, start.as_kind(Delta), replace(NEAR_THE_MODE, fix_theta=True), budget)
+        start = smoothed(log_joint, point.estimate)
     if kind is not Delta:
         return maximize_profile(log_joint, start.as_kind(kind), kind, budget)
     guide = maximize_profile(log_joint, start.as_kind(MultivariateNormal), MultivariateNormal, budget)

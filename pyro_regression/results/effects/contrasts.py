@@ -14,6 +14,7 @@ from pyro_regression.data import Data
 from pyro_regression.data.labels import tidy
 from pyro_regression.families.links import LINKS
 from pyro_regression.results.effects.averages import Population
+from pyro_regression.results.naming import names_of
 from pyro_regression.results.prediction import tail_of
 from pyro_regression.results.result import Result
 from pyro_regression.results.variables import Variables
@@ -52,7 +53,8 @@ def contrast(
     effects = population.effects(
         lambda chunk: [(population.rows(chunk, x, value), 1.0) for value in values], len(values), compare
     )
-    names = pd.Index([f"{_named(value)} vs {_named(values[0])}" for value in values[1:]], name="contrast")
+    reference, *others = names_of(values)
+    names = pd.Index([f"{other} vs {reference}" for other in others], name="contrast")
     return population.table(effects, names, prob, KINDS[kind].no_effect if threshold is None else threshold)
 
 
@@ -74,7 +76,7 @@ def check_threshold(threshold: float | None) -> None:
 
 
 def _checked_values(values: Data) -> list[Any]:
-    is_sequence = hasattr(values, "__len__") and not isinstance(values, str | set | dict)
+    is_sequence = pd.api.types.is_list_like(values) and not isinstance(values, set | dict)
     listed = list(map(tidy, values.tolist() if hasattr(values, "tolist") else values)) if is_sequence else []
     if len(listed) < 2 or not all(pd.api.types.is_scalar(value) and not pd.isna(value) for value in listed):
         raise ValueError(f"values must list the reference and then one or more others, as [0, 1] does, not {values!r}.")
@@ -96,7 +98,3 @@ def _default_values(population: Population, x: str) -> list[Any]:
     if len(values) > MOST_LEVELS:
         raise ValueError(f"{x!r} has {len(values):,} levels, so say which to contrast: values=[first, other, …].")
     return list(map(tidy, values))
-
-
-def _named(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -31,6 +31,7 @@ def slope(population: Population, x: str, prob: float, threshold: float | None) 
         raise ValueError(f"The model takes {x!r} as levels, which have no slope. Use contrast({x!r}).")
     values = variables.column(x).to_numpy(float, na_value=np.nan)
     steps = _steps(values)
+    have_moved: list[bool] = []  # each chunk's rows
 
     def scenarios(chunk: slice) -> list[tuple[Rows, np.ndarray | float]]:
         own, step = values[chunk], steps[chunk]
@@ -39,9 +40,13 @@ def slope(population: Population, x: str, prob: float, threshold: float | None) 
             above, below = population.rows(chunk, x, own + step), population.rows(chunk, x, own - step)
         except ValueError as error:
             raise ValueError(f"The slope needs the formula on both sides of each value of {x!r}. {error}") from error
-        return [(rows, 1 / (2 * step)) for rows in _to_either_side(here, above, below)]
+        sides = _to_either_side(here, above, below)
+        have_moved.append(not all(map(torch.equal, *map(_inputs, sides))))
+        return [(rows, 1 / (2 * step)) for rows in sides]
 
     effects = population.effects(scenarios, 2, lambda averages: averages[:1] - averages[1:])
+    if not any(have_moved):
+        raise ValueError(f"In these rows the formula changes with {x!r} only in jumps, if at all. Use contrast({x!r}).")
     names = None if population.subgroups.keys.shape[1] else pd.Index([x], name="slope")
     return population.table(effects, names, prob, threshold or 0.0)
 
@@ -65,6 +70,10 @@ def _to_either_side(here: Rows, above: Rows, below: Rows) -> list[Rows]:
         replace(rows, vectors=rows.vectors | {"offset": offset + sign * change})
         for rows, sign in zip(sides, (1, -1), strict=True)
     ]
+
+
+def _inputs(rows: Rows) -> list[Tensor]:
+    return [rows.table.source, *rows.vectors.values()]
 
 
 def _minmod(forward: Tensor, backward: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyro_regression.data import Rows
-from pyro_regression.data.labels import tidy
+from pyro_regression.results.naming import names_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,8 +41,7 @@ def literal(text: object) -> str:
 
 
 def named(level: Any) -> str:
-    is_fraction = isinstance(level, float) and not level.is_integer()
-    return literal((f"{level:.4g}" if abs(level) < 1000 else round(level)) if is_fraction else tidy(level))
+    return literal(*names_of([level]))
 
 
 def sampled(rows: Rows, most: int) -> Rows:
@@ -88,7 +87,7 @@ def show_range(ax: "Axes", *parts: Any, is_probability: bool = False) -> None:
 
 def name_levels(ax: "Axes", levels: Sequence[Any]) -> None:
     """At 0, 1, … along the horizontal axis: upright if they fit, and else on end, as small as it takes."""
-    names = list(map(named, levels))
+    names = list(map(literal, names_of(levels)))
     points = 72 * ax.get_window_extent().width / ax.figure.dpi / len(names)  # for each
     is_crowded = max(map(len, names)) * LETTER_WIDTH * FONT_SIZE > points
     size = min(FONT_SIZE, 0.85 * points) if is_crowded else None
@@ -99,7 +98,11 @@ def name_levels(ax: "Axes", levels: Sequence[Any]) -> None:
 def add_legend(ax: "Axes", title: str | None = None, ceiling: float = np.inf) -> None:
     """In a space of its own above the data or, if that would pass the `ceiling`, where it hides the least."""
     entries = len(ax.get_legend_handles_labels()[1])
-    style: dict[str, Any] = {"ncols": 1 if entries <= 4 else 3, "edgecolor": "none", "alignment": "left"}
+    style: dict[str, Any] = {
+        "ncols": 1 if entries <= 3 else 2 if entries <= 6 else 3,
+        "edgecolor": "none",
+        "alignment": "left",
+    }
     legend = ax.legend(title=title, loc="upper left", fontsize="small", title_fontsize="small", **style)
     share = min(LEGEND_MARGIN * legend.get_window_extent().height / ax.get_window_extent().height, MOST_FOR_A_LEGEND)
     bottom, top = ax.get_ylim()

@@ -8,6 +8,7 @@ import numpy as np
 from pyro_regression.data import Data, Rows
 from pyro_regression.data.labels import labelled, values_of
 from pyro_regression.results.checking import is_censored
+from pyro_regression.results.naming import names_of
 from pyro_regression.results.plots.bins import has_probabilities, response_label
 from pyro_regression.results.plots.canvas import add_legend, axes_for, literal, name_levels, named, show_range
 from pyro_regression.results.plots.distributions import BAND, LEVELS, bin_edges, class_shares, histograms, tail_curves
@@ -55,7 +56,7 @@ def plot_ppc(fit: Result, statistic: Statistic | None = None, by: Data = None, *
     codes = codes if repeats is None else codes[repeats]
     found, counts = np.unique(codes, return_counts=True)
     members = np.split(codes.argsort(kind="stable"), counts.cumsum()[:-1])
-    names = [key[0] if len(key) == 1 else ", ".join(map(str, key)) for key in keys.iloc[found].to_numpy()]
+    names = [key[0] if len(key) == 1 else ", ".join(names_of(key)) for key in keys.iloc[found].to_numpy()]
     title = literal(", ".join(keys.columns))
     if is_censored(rows):
         return _curves_by_subgroup(ax, fit, data, dict(zip(map(named, names), members, strict=True)), title)
@@ -113,6 +114,8 @@ def _statistics(
     if statistic is not None:
         name = getattr(statistic, "__name__", "statistic").replace("<lambda>", "statistic").replace("_", " ")
         values = [statistic(labelled(own, labels) if labels else own.copy()) for own in y]
+        if np.ndim(values[0]):
+            raise ValueError(f"statistic must give one number, as np.std does, but gives {np.size(values[0]):,}.")
         return {literal(f"{fit.model.response}: {name}"): np.array(values, float)}
     if labels:
         return {named(label): (y == value).mean(1) for label, value in zip(labels, values_of(labels), strict=True)}

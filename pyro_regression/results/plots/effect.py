@@ -34,6 +34,7 @@ STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")]  # a line and a mark
 CLASS_DODGE = 0.15  # of the distance between two levels, over which the classes are spread
 MARKERS = {0: "o", 1: "^", -1: "v"}  # by censoring
 ROWS = "rows"  # marks their scatters
+BESIDE_THE_MEAN = 0.2  # of the distance between two levels, at which their averages are drawn
 BINS = 12  # along each curve
 
 
@@ -165,6 +166,7 @@ def _draw_bins(ax: "Axes", fit: Result, grid: Grid, rows: Rows, curves: list[_Cu
         bins = Averages.of(own, at, at if grid.is_discrete else own.bins_by(at, BINS), family)
         along = np.arange(len(grid.values)) if grid.is_discrete else grid.values
         on_curve, positions = (np.interp(bins.at, along, values) for values in (curve.mean, curve.positions))
+        positions += BESIDE_THE_MEAN / len(curves) if grid.is_discrete else 0
         if has_probabilities(family):
             successes, failures = bins.y / bins.mean * on_curve, (1 - bins.y) / (1 - bins.mean) * (1 - on_curve)
             averages.append(successes / (successes + failures))

@@ -68,14 +68,20 @@ def _unwrapped(given: Any) -> Result | CrossValidation:
 
 
 def _shared_groups(results: Mapping[str, CrossValidation]) -> pd.Series | None:
-    """Any that were held out whole."""
+    """Any that were held out whole. It warns where the results are of different tasks."""
+    (first, count), *others = [(name, scores.fold_count) for name, scores in results.items()]
     whole = {name: scores.groups for name, scores in results.items() if scores.groups is not None}
     if not whole:
+        if different := [name for name, own in others if own != count]:
+            warn(
+                f"{first!r} and {different[0]!r} were scored in different numbers of folds. Fewer folds train on fewer "
+                "rows, and so score lower. To rank the models, use one method for all."
+            )
         return None
     first, groups = next(iter(whole.items()))
-    if others := [name for name in results if name not in whole or not np.array_equal(whole[name], groups)]:
+    if different := [name for name in results if name not in whole or not np.array_equal(whole[name], groups)]:
         warn(
-            f"{first!r} was scored on groups that it had not seen, and {others[0]!r} on other groups or on single "
+            f"{first!r} was scored on groups that it had not seen, and {different[0]!r} on other groups or on single "
             "rows. Those tasks differ, so this does not rank the models. Give each kfold the same groups=."
         )
     return groups

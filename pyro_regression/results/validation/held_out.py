@@ -5,8 +5,8 @@ An unseen level's effect is unknown. Given a draw, the row's linear predictor is
     p(y) = mean over the draws of  ∫ p(y | η) · Normal(η; m, v) dη.
 
 Where the levels differ by much more than the noise, hardly any fresh effect would come near the row. So every other
-draw takes η from around its value in the fit to all the rows, and both are weighed against their mixture: defensive
-importance sampling (Hesterberg 1995). That value only places the points, and does not change the integral.
+draw takes η from around the peak of p(y | η), and both are weighed against their mixture: defensive importance sampling
+(Hesterberg 1995). The fit to all the rows helps to find that peak, which places the points and leaves the integral be.
 """
 
 import math
@@ -19,12 +19,14 @@ from torch.nn.functional import logsigmoid
 
 from pyro_regression.data import Block, Rows
 from pyro_regression.hardware import CPU
+from pyro_regression.inference.density.expectation import gradients
 from pyro_regression.model.terms import GroupEffects
 from pyro_regression.randomness import generator_from
 from pyro_regression.results.prediction import Predictor
 from pyro_regression.results.result import Result
 
 FEWEST_POINTS = 256  # for the integral. A MAP is repeated so often
+NEWTON_STEPS = 3
 WIDTH = 2.0  # of the second proposal, in that of a row's likelihood
 
 
@@ -48,12 +50,11 @@ def held_out_scores(fit: Result, refit: Predictor, seen: Rows, held_out: Rows) -
     zeroed = {term.effects.name: refit.sites[term.effects.name] * ~mask[:, None] for term, mask in unseen.items()}
     refit = replace(refit, sites=refit.sites | zeroed)
     noise, is_near = _stratified(len(refit))
-    width = WIDTH * torch.as_tensor(refit.model.feature_widths(refit.sites)[0], dtype=noise.dtype, device=CPU)
 
     def compute(block: Block) -> Tensor:
         mean, *others = refit.etas(block)
         sd = sum(_variance(term, refit, block, mask) for term, mask in unseen.items()) ** 0.5
-        centre = fit.at_the_means.etas(block)[0]
+        centre, width = _around_the_peak(fit.at_the_means, block)
         is_known = sd == 0
         eta = torch.where(is_near & ~is_known, centre + width * noise, mean + sd * noise)
         log_odds = ((eta - mean) / sd).square() / 2 - ((eta - centre) / width).square() / 2 + (sd / width).log()
@@ -61,6 +62,22 @@ def held_out_scores(fit: Result, refit: Predictor, seen: Rows, held_out: Rows) -
         return log_mean_likelihoods(refit.log_likelihood(block, [eta, *others]) + log_weights)
 
     return refit.over(held_out, compute)
+
+
+def _around_the_peak(fitted: Predictor, block: Block) -> tuple[Tensor, Tensor]:
+    """Each row's centre and width (row, 1), by Newton's method on its own likelihood from its fitted value.
+
+    Large counts make that narrow. One that is flat, as of a single success, takes the family's own width.
+    """
+    eta, *others = fitted.etas(block)
+    widest = eta.new_ones(()) * fitted.model.feature_widths(fitted.sites)[0]
+    for _ in range(NEWTON_STEPS):
+        eta = eta.clone().requires_grad_()
+        (slope,) = gradients(fitted.log_likelihood(block, [eta, *others]).sum(), [eta], again=True)
+        (curvature,) = gradients(-slope.sum(), [eta])
+        width = curvature.clamp(min=0).rsqrt().clamp(max=widest)
+        eta = (eta + (slope * width.square()).clamp(-widest, widest)).detach()
+    return eta, WIDTH * width
 
 
 def _variance(term: GroupEffects, refit: Predictor, block: Block, is_unseen: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def kfold(fit: Result, k: int, groups: Data, seed: int, shown: bool) -> CrossVal
 
     elpd, count = np.empty(len(rows)), folds.max() + 1
     with Progress(shown) as progress:
-        progress.stage("Refitting without each fold", count, "folds")
+        progress.stage("Refitting without each fold", count)
         for fold in range(count):
             held_out, others = np.flatnonzero(folds == fold), rows.take(np.flatnonzero(folds != fold))
             elpd[held_out] = held_out_scores(fit, refitted(fit, others, f"fold {fold}"), others, rows.take(held_out))

@@ -34,6 +34,7 @@ FEWEST_FOR_LOO = 100  # draws, for a Pareto tail to be fitted
 TALL, FEW_DRAWS = 50_000, 500
 SLIGHT = 0.005  # a row's effective number of parameters, up to which its log weights have an sd of 0.07
 DOUBTFUL_K = 0.5
+INFLUENTIAL = 0.5  # a row's effective number of parameters. The draws then seldom show how heavy its tail is
 
 LEAST_OVERLAP = 0.03  # of two fits' draws, at which the bridge between them has an error of about 0.1
 MOST_HALVINGS = 8  # of the row's weight
@@ -45,10 +46,11 @@ def loo(fit: Result, refit: bool, shown: bool) -> CrossValidation:
         raise ValueError(f"LOO needs at least {FEWEST_FOR_LOO} draws, but this fit has {len(predictor)}.")
     rows, limit = fit.training_rows().counted(), good_k(len(predictor))
     with Progress(shown) as progress:
-        progress.stage("Leaving out each row", len(rows), "rows")
+        progress.stage("Leaving out each row", len(rows))
         elpd, k, within = _by_importance(fit, rows, progress).T
-        failures = np.flatnonzero(k > limit).tolist() if refit else []
-        progress.stage("Refitting without each row whose Pareto k is too high", len(failures), "rows")
+        is_influential = (k > DOUBTFUL_K) & (within - elpd > INFLUENTIAL)
+        failures = np.flatnonzero((k > limit) | is_influential).tolist() if refit else []
+        progress.stage("Refitting without each doubtful row", len(failures))
         for row in failures:
             elpd[row], k[row] = _by_refitting(fit, rows, row), 0.0
             progress.tick()

@@ -50,12 +50,16 @@ class CrossValidation:
         return self.lppd - self.elpd
 
     @property
+    def fold_count(self) -> int:
+        return len(self.elpd_i) if self.folds is None else self.folds.nunique()
+
+    @property
     def bad_k(self) -> int:
         """How many rows' scores are not to be trusted."""
         return 0 if self.pareto_k is None else int((self.pareto_k > self.good_k).sum())
 
     def __repr__(self) -> str:
-        method = "Leave-one-out" if self.folds is None else f"{self.folds.nunique()}-fold"
+        method = "Leave-one-out" if self.folds is None else f"{self.fold_count}-fold"
         whole = "" if self.groups is None else f", in {self.groups.nunique():,} groups that were held out whole"
         return (
             f"{method} cross-validation of {len(self.elpd_i):,} rows{whole}\n"
