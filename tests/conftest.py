@@ -1,5 +1,13 @@
 import gc
 import itertools
+import os
+import pickle
+
+# OpenBLAS reads this on import. Its spare threads would spin on the core of another worker.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# The workers inherit these, by which glibc reuses the memory of large arrays and does not fault it in again.
+os.environ["MALLOC_MMAP_MAX_"] = "0"
+os.environ["MALLOC_TRIM_THRESHOLD_"] = str(2**30)
 
 import matplotlib
 import numpy as np
@@ -13,7 +21,7 @@ from pyro_regression import pipeline, randomness
 from pyro_regression.inference.collapsed import cells, run
 from pyro_regression.inference.gibbs import run as gibbs
 from pyro_regression.inference.gibbs import sampling, warm_up
-from pyro_regression.inference.mcmc import correction
+from pyro_regression.inference.mcmc import chains, correction
 
 matplotlib.use("Agg")
 torch.set_num_threads(1)  # two run 10 to 50 times slower as soon as another process takes a core
@@ -28,6 +36,13 @@ def pytest_collection_finish():
 def repeatable_fresh_seeds(monkeypatch):
     """A fit without a seed still gets a new one each time, but the same in every run of the tests."""
     monkeypatch.setattr(randomness, "fresh_seed", itertools.count(1000).__next__)
+
+
+@pytest.fixture(autouse=True)
+def empty_param_store():
+    """A guide that a test leaves in Pyro's store would be a checkpoint to whichever test its worker runs next."""
+    yield
+    pyro.clear_param_store()
 
 
 @pytest.fixture
@@ -75,6 +90,23 @@ def short_gibbs(monkeypatch):
     monkeypatch.setattr(gibbs, "sample", lambda kernel, state, _, *rest: sampling.sample(kernel, state, 800, *rest))
     monkeypatch.setattr(sampling, "MOST_TRANSITIONS", 1)
     monkeypatch.setattr(correction, "USABLE", correction.Convergence(np.inf, 0))
+
+
+@pytest.fixture
+def short_hmc(monkeypatch):
+    """HMC adapts twice and trusts the first draws that follow, for tests that need only rough draws."""
+    monkeypatch.setattr(chains, "MOST_WINDOWS", 2)
+    monkeypatch.setattr(correction, "FEWEST_DRAWS", 1000)
+    monkeypatch.setattr(correction, "MOST_PASSES", 0)
+    monkeypatch.setattr(correction, "MOST_DIVERGENT", 1)
+    monkeypatch.setattr(correction, "USABLE", correction.Convergence(np.inf, 0))
+
+
+@pytest.fixture
+def pickled_files(monkeypatch):
+    """Saving and loading run whole but for xarray's slow netCDF coding, for tests of what a fit's record keeps."""
+    monkeypatch.setattr("xarray.DataTree.to_netcdf", lambda tree, **_: pickle.dumps(tree))
+    monkeypatch.setattr("xarray.open_datatree", lambda file, **_: pickle.load(file))
 
 
 @pytest.fixture

@@ -11,14 +11,14 @@ from helpers import GUIDES, assert_matches, estimates, make_grouped, simulate
 from scipy import sparse
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 import pyro_regression as pr
 from pyro_regression import hardware
 from pyro_regression.data import designs, indexed, rows
-from pyro_regression.inference.collapsed import emulation
+from pyro_regression.inference.collapsed import cells, emulation, peak
 from pyro_regression.inference.mcmc import chains, correction
 from pyro_regression.inference.mcmc.hmc import Kernel
+from pyro_regression.inference.vi import bfgs, profile
 from pyro_regression.linalg import patterns
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
@@ -37,9 +37,12 @@ class NoStrayTensors(TorchDispatchMode):
     """With "meta" as the default device, a tensor made without the data's device shows up here."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        assert not any(x.is_meta for x in operands), f"{operation} got a tensor on the default device"
-        return operation(*args, **kwargs or {})
+        kwargs = kwargs or {}
+        for argument in (*args, *kwargs.values()):
+            for x in argument if isinstance(argument, list | tuple) else [argument]:
+                if isinstance(x, torch.Tensor) and x.is_meta:
+                    raise AssertionError(f"{operation} got a tensor on the default device")
+        return operation(*args, **kwargs)
 
 
 @pytest.fixture
@@ -49,6 +52,21 @@ def short_chains(monkeypatch):
     monkeypatch.setattr(correction, "FEWEST_DRAWS", 600)
     monkeypatch.setattr(correction, "MOST_PASSES", 40)
     return {"draws": 600}
+
+
+@pytest.fixture
+def short_climbs(monkeypatch):
+    """Each search by BFGS takes two probes and reports a summit, for the same tests."""
+
+    def climb(search, here, inverse):
+        probes = []
+        counted = search._replace(
+            probe=lambda *place: probes.append(place) or search.probe(*place), is_spent=lambda: len(probes) >= 2
+        )
+        return bfgs.climb(counted, here, inverse)._replace(converged=True)
+
+    for module in (profile, peak):
+        monkeypatch.setattr(module, "climb", climb)
 
 
 def everything(family, options, rng, shape, device):
@@ -65,7 +83,7 @@ def everything(family, options, rng, shape, device):
     ("family", "options", "shape"),
     [(*case, (40, 2)) for case in CASES] + [("gaussian", {}, (9, 30)), ("poisson", {}, (130_000, 2))],
 )
-def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng, short_chains):
+def test_no_tensor_is_made_on_the_default_device(family, options, shape, rng, short_chains, short_climbs):
     with torch.device("meta"), NoStrayTensors():
         everything(family, options | short_chains, rng, shape, "cpu")
 
@@ -135,14 +153,15 @@ def with_groups(family, guide, device, **options):
 
 
 @pytest.mark.parametrize(("family", "guide"), GROUP_CASES)
-def test_group_effects_make_no_tensor_on_the_default_device(family, guide, short_chains):
+def test_group_effects_make_no_tensor_on_the_default_device(family, guide, short_chains, short_climbs):
     with torch.device("meta"), NoStrayTensors():
         with_groups(family, guide, "cpu", **short_chains)
 
 
-def test_emulation_and_sparse_crossings_make_no_tensor_on_the_default_device(emulated, monkeypatch):
+def test_emulation_and_sparse_crossings_make_no_tensor_on_the_default_device(emulated, short_climbs, monkeypatch):
     monkeypatch.setattr(indexed, "SMALL_COST", 0)
     monkeypatch.setattr(patterns, "PAIR_COST", 0.01)
+    monkeypatch.setattr(cells, "MOST_CELLS", 16)
     monkeypatch.setattr(emulation, "GOOD", 0)
     monkeypatch.setattr(emulation, "PLACES_PER_ENTRY", (2,))
     with torch.device("meta"), NoStrayTensors():

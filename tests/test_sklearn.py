@@ -12,8 +12,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import (
     check_estimators_pickle,
+    check_fit2d_1feature,
+    check_fit2d_1sample,
     check_fit_idempotent,
+    check_regressors_train,
     check_sample_weight_equivalence_on_dense_data,
+    check_sample_weight_equivalence_on_sparse_data,
     parametrize_with_checks,
 )
 
@@ -23,10 +27,10 @@ from pyro_regression.progress import Progress
 from pyro_regression.sklearn import BayesianClassifier, BayesianRegressor
 
 
-# The checks make hundreds of fits on a few rows, where the default would run chains each time.
+# The checks make hundreds of fits on a few rows, where the defaults would learn a scale and run chains each time.
 @parametrize_with_checks(
     [
-        BayesianRegressor(guide="multivariate_normal", draws=200),
+        BayesianRegressor(guide="multivariate_normal", draws=200, prior=pr.Normal()),
         BayesianClassifier(guide="multivariate_normal", draws=200, prior=pr.Normal()),
     ]
 )
@@ -35,13 +39,30 @@ def test_contract(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", [BayesianRegressor(), BayesianClassifier()], ids=str)
 @pytest.mark.parametrize(
-    "check", [check_fit_idempotent, check_estimators_pickle, check_sample_weight_equivalence_on_dense_data]
+    "check",
+    [check_fit2d_1feature, check_fit2d_1sample, check_regressors_train, check_sample_weight_equivalence_on_sparse_data],
 )
 @pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
-def test_contract_where_the_default_guide_could_break_it(estimator, check):
+def test_contract_where_the_default_prior_could_break_it(check):
+    check("BayesianRegressor", BayesianRegressor(guide="multivariate_normal", draws=200))
+
+
+@pytest.mark.parametrize("estimator", [BayesianRegressor(draws=1000), BayesianClassifier(draws=1000)], ids=str)
+@pytest.mark.parametrize("check", [check_fit_idempotent, check_estimators_pickle])
+@pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
+def test_contract_where_the_default_guide_could_break_it(estimator, check, short_hmc):
     check(type(estimator).__name__, estimator)
+
+
+@pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
+def test_default_regressor_takes_weights_for_repeated_rows_through_whole_chains():
+    check_sample_weight_equivalence_on_dense_data("BayesianRegressor", BayesianRegressor())
+
+
+@pytest.mark.filterwarnings("ignore::pyro_regression.RegressionWarning")
+def test_default_classifier_takes_weights_for_repeated_rows(short_hmc):
+    check_sample_weight_equivalence_on_dense_data("BayesianClassifier", BayesianClassifier(draws=1000))
 
 
 def test_regressor_is_the_fit(linear):
@@ -77,7 +98,7 @@ def test_search_in_parallel(linear):
     assert search.score(X, labels) > 0.7
 
 
-def test_default_predicts_as_well_as_bayesian_ridge_on_full_sets_of_dummies(rng):
+def test_default_predicts_as_well_as_bayesian_ridge_on_full_sets_of_dummies(rng, short_hmc):
     levels = rng.integers(0, 8, (2150, 12))
     X = OneHotEncoder(sparse_output=False).fit_transform(levels)
     y = X @ rng.normal(0, 0.15, 96) + rng.standard_normal(2150)

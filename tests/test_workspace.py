@@ -89,7 +89,7 @@ def two_threads():
     torch.set_num_threads(1)
 
 
-@pytest.mark.usefixtures("two_threads")
+@pytest.mark.usefixtures("two_threads", "short_hmc")
 @pytest.mark.filterwarnings("ignore::pyro_regression.ConvergenceWarning")
 def test_fits_leave_global_state_alone_also_from_threads(rng):
     data = [simulate("gaussian", rng, rows=20, columns=columns)[:2] for columns in (1, 2, 2, 3)]

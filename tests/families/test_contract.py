@@ -167,7 +167,14 @@ def test_units_do_not_matter(name, rng):
     np.testing.assert_allclose(raw.predict(), tidy.predict(), rtol=1e-6)
 
 
-def test_a_saved_fit_is_whole_and_has_the_log_likelihood(name, rng, tmp_path):
+# Between them, these hold every kind of array that a family puts in a file.
+IN_NETCDF = ["student_t", "binomial", "ordinal", "categorical", "hurdle_gamma"]
+IN_NETCDF += ["lognormal:censored:sigma", "hurdle_gamma:shape:zero"]
+
+
+def test_a_saved_fit_is_whole_and_has_the_log_likelihood(name, rng, tmp_path, request):
+    if name not in IN_NETCDF:
+        request.getfixturevalue("pickled_files")
     case = Case.of(name, rng, rows=60)
     fit = case.fit(guide="multivariate_normal", draws=20)
     fit.save(tmp_path / "fit.nc", include_data=True)

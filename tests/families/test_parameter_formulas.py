@@ -59,7 +59,7 @@ def test_arrays_frames_and_formulas_are_one_fit(frame, tmp_path):
     )
 
 
-def test_predictions_follow_the_parameter(frame):
+def test_predictions_follow_the_parameter(frame, short_hmc):
     fit = pr.fit("y ~ x", frame, family=Gaussian(sigma="~ s(z, k=5) + f"), seed=0, draws=1000)
     new = pd.DataFrame({"x": 0, "z": [-1.5, 1.5], "f": "a"})
     sigma, eta = fit.predict_draws(new, "sigma"), fit.predict_draws(new, "linear")

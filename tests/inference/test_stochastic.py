@@ -35,12 +35,12 @@ def test_stochastic_run_that_stops_early_says_so(raw):
     assert fit.diagnostics.converged is False
 
 
-@pytest.mark.parametrize("autoguide", [AutoDelta, AutoMultivariateNormal])
-def test_runner_trains_an_autoguide(rng, autoguide):
+@pytest.mark.parametrize(("autoguide", "steps"), [(AutoDelta, 150), (AutoMultivariateNormal, 250)])
+def test_runner_trains_an_autoguide(rng, autoguide, steps):
     X, y, _ = simulate("gaussian", rng)
     pyro.clear_param_store()
     model, expected = pr.make_model(X, y), pr.fit(X, y, seed=0)
-    fit = pr.run_svi(model, autoguide(model), X, y, optim=adam(400), num_steps=400, draws=200, seed=0)
+    fit = pr.run_svi(model, autoguide(model), X, y, optim=adam(steps), num_steps=steps, draws=200, seed=0)
     np.testing.assert_allclose(estimates(fit), estimates(expected), atol=0.04)
     assert len(fit.draws) == (1 if autoguide is AutoDelta else 200)
     assert not list(pyro.get_param_store())

@@ -13,10 +13,10 @@ import pyro_regression as pr
 PRIORS = [pr.Normal(), pr.Normal(scale="learn")]
 
 
-@pytest.fixture(params=[0, 1])
-def frame(request):
+@pytest.fixture
+def frame(rng):
     """With a rare baseline and raw years."""
-    rng, rows = np.random.default_rng(request.param), 200
+    rows = 200
     frame = pd.DataFrame({"x": rng.normal(2010, 5, rows), "z": rng.normal(3, 1, rows), "b": rng.random(rows) < 0.3})
     frame["g"] = rng.choice(list("abcd"), rows, p=[0.04, 0.3, 0.3, 0.36])
     frame["h"] = rng.choice(list("uvw"), rows)

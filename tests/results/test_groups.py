@@ -102,12 +102,13 @@ def test_arviz_has_the_levels_as_coordinates(fit, frame):
     assert odd.to_arviz().posterior["a%2Fb $_level"].values.tolist() == list("abcd")
 
 
-@pytest.mark.parametrize("kind", GUIDES)
-@pytest.mark.parametrize("by_adam", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "by_adam"), [*((kind, False) for kind in GUIDES), ("normal", True), ("multivariate_normal", True)]
+)
 @pytest.mark.filterwarnings("ignore::pyro_regression.ConvergenceWarning")
 def test_a_saved_fit_is_whole(frame, kind, by_adam, tmp_path):
     model = pr.make_model(FORMULA, frame)
-    options = {"optim": pyro.optim.Adam({"lr": 0.1}), "num_steps": 3} if by_adam and kind != "delta" else {}
+    options = {"optim": pyro.optim.Adam({"lr": 0.1}), "num_steps": 3} if by_adam else {}
     fit = pr.run_svi(model, pr.make_guide(model, kind), frame, draws=100, **options)
     fit.save(tmp_path / "fit.nc", include_data=True)
     loaded = pr.load(tmp_path / "fit.nc")

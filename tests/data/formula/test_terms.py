@@ -17,16 +17,20 @@ from pyro_regression.data.formula.migration import from_format_1
 from pyro_regression.data.formula.record import formula_from, formula_record
 
 
-def reloaded(fit, folder):
-    fit.save(folder / "fit.nc", include_data=True)
-    return pr.load(folder / "fit.nc")
+@pytest.fixture
+def reloaded(tmp_path, pickled_files):
+    def reloaded(fit):
+        fit.save(tmp_path / "fit.nc", include_data=True)
+        return pr.load(tmp_path / "fit.nc")
+
+    return reloaded
 
 
 @pytest.mark.parametrize(
     "left", ["y - t", "y + t", "y * t", "y / t", "y**2", "-y", "y - 1", "(y - t) / t", "1e-3*y", "np.exp(y) - np.pi"]
 )
-def test_left_of_the_tilde_is_arithmetic(survey, left, tmp_path):
-    fit = reloaded(maximum_likelihood(f"{left} ~-1 + x + g", survey), tmp_path)
+def test_left_of_the_tilde_is_arithmetic(survey, left, reloaded):
+    fit = reloaded(maximum_likelihood(f"{left} ~-1 + x + g", survey))
     np.testing.assert_allclose(fit.predict(survey), smf.ols(f"I({left}) ~ 0 + x + g", survey).fit().fittedvalues)
 
 
@@ -58,8 +62,8 @@ def test_bad_response_is_named(survey, formula, message):
         ("flag:I(z > 2)", ["I(z > 2)", "flag:I(z > 2)[False]", "flag:I(z > 2)[True]"]),
     ],
 )
-def test_a_boolean_is_a_factor(survey, right, names, tmp_path):
-    fit = reloaded(maximum_likelihood(f"y ~ {right}", survey), tmp_path)
+def test_a_boolean_is_a_factor(survey, right, names, reloaded):
+    fit = reloaded(maximum_likelihood(f"y ~ {right}", survey))
     expected = smf.ols(f"y ~ {right}", survey).fit().fittedvalues
     assert list(fit.coef.index) == names
     for new in (survey, survey[:1], survey.astype({"flag": int})):
@@ -135,10 +139,10 @@ def test_arithmetic_on_large_whole_numbers_is_exact_where_it_fits(survey, dtype)
         lambda columns: columns | {"k": np.ma.masked_equal([0, *columns["k"][1:]], 0)},
     ],
 )
-def test_large_identifiers_stay_apart_when_one_is_missing(convert, tmp_path):
+def test_large_identifiers_stay_apart_when_one_is_missing(convert, reloaded):
     first = 10**17
     frame = convert({"k": [None, first, first, first + 1, first + 1], "y": [0.0, 9, 11, 19, 21]})
-    fit = reloaded(maximum_likelihood("y ~ C(k)", frame, missing="drop"), tmp_path)
+    fit = reloaded(maximum_likelihood("y ~ C(k)", frame, missing="drop"))
     np.testing.assert_allclose(fit.predict({"k": [first + 1, first]}), [20, 10])
 
 
@@ -167,9 +171,9 @@ def test_other_text_is_levels(survey, levels):
 
 
 @pytest.mark.parametrize(("left", "needs"), [("cbind(count, f)", ["count", "f"]), ("cbind(count, n - count)", ["n"])])
-def test_successes_and_failures(survey, left, needs, tmp_path):
+def test_successes_and_failures(survey, left, needs, reloaded):
     frame = survey.assign(f=1 + survey.index % 5, n=survey["count"] + 1 + survey.index % 5)
-    fit = reloaded(maximum_likelihood(f"{left} ~ x", frame, family="binomial"), tmp_path)
+    fit = reloaded(maximum_likelihood(f"{left} ~ x", frame, family="binomial"))
     peer = smf.glm("count + f ~ x", frame, family=sm.families.Binomial()).fit()
     np.testing.assert_allclose(fit.predict(frame[["x", *needs]]), peer.fittedvalues * frame.n, rtol=1e-6)
     np.testing.assert_allclose(fit.predict(frame[["x"]], trials=1), peer.fittedvalues, rtol=1e-6)
@@ -189,9 +193,9 @@ def test_successes_and_failures(survey, left, needs, tmp_path):
         ("factor(k, [2, 0, 1])", "C(k)"),
     ],
 )
-def test_spellings_from_r(survey, ours, theirs, tmp_path):
+def test_spellings_from_r(survey, ours, theirs, reloaded):
     frame = survey[["y", "x", "z"]].assign(k=survey.index % 3)
-    fit = reloaded(maximum_likelihood(f"y ~ {ours}", frame), tmp_path)
+    fit = reloaded(maximum_likelihood(f"y ~ {ours}", frame))
     np.testing.assert_allclose(fit.predict(frame), smf.ols(f"y ~ {theirs}", frame).fit().fittedvalues)
 
 

@@ -133,12 +133,12 @@ def test_other_priors_agree_with_a_grid(route, prior, grouped):
     fit = pr.fit("y ~ 0 + x + (1 | g)", grouped, family=family, prior=prior, group_prior=pr.Group(sd=0.7), seed=0)
     x, g = grouped.x.to_numpy(), dummies(grouped.g)
     solved = np.linalg.solve(4 * np.eye(len(x)) + 0.49 * g @ g.T, x)
-    coef, scale = np.mgrid[-1:1.5:5000j, 0.001:1.5:750j]
+    coef, scale = np.linspace(-1, 1.5, 5000)[:, None], np.linspace(0.001, 1.5, 750)
     log_density = coef * (solved @ grouped.y) - coef**2 * (solved @ x) / 2
     if isinstance(prior, pr.Laplace):
         log_density -= np.abs(coef) / 0.1
     else:
-        log_density += stats.norm.logpdf(coef, 0, scale) - scale**2 / 0.18
+        log_density = log_density - (coef / scale) ** 2 / 2 - np.log(scale) - scale**2 / 0.18
     assert_matches(fit.draws["x"], *grid_moments(log_density, coef)[0], tolerance=0.1)
 
 
@@ -158,6 +158,7 @@ def test_gross_outliers_with_a_free_sigma_agree_with_quadrature(route, rng):
 def test_a_fit_that_cannot_be_resampled_or_afford_chains_is_emulated(rng, monkeypatch):
     monkeypatch.setattr(exact, "resample", lambda *_: None)
     monkeypatch.setattr(run, "CHAIN_COST", 0)
+    monkeypatch.setattr(cells, "CELL_BUDGET", 0)
     frame, _ = make_grouped(rng, "poisson")
     assert pr.fit("y ~ x + (1 | g)", frame, family="poisson", seed=0).diagnostics.method == "ep"
 

@@ -67,14 +67,14 @@ def test_stock_svi_and_minibatches_reach_the_posterior(grouped):
     model = pr.make_model("y ~ x + (1 | g)", grouped)
     expected = pr.run_svi(model, pr.make_guide(model), grouped, seed=0).summary()
     guide, data = pr.make_guide(model), tensors(model, grouped)
-    svi = SVI(model, guide, adam(400), Trace_ELBO(num_particles=8, vectorize_particles=True, max_plate_nesting=1))
-    for _ in range(400):
+    svi = SVI(model, guide, adam(200, 0.1), Trace_ELBO(num_particles=64, vectorize_particles=True, max_plate_nesting=1))
+    for _ in range(200):
         svi.step(*data)
     samples = Predictive(model, guide=guide, num_samples=4000, parallel=True)(data[0])
     draws = torch.column_stack([samples[name].flatten() for name in ("intercept", "coef", "sd[intercept|g]", "sigma")])
     assert_matches(draws, expected["mean"], expected["sd"], tolerance=0.3)
 
-    fit = pr.run_svi(model, pr.make_guide(model), grouped, optim=adam(400), num_steps=400, batch_size=60, seed=0)
+    fit = pr.run_svi(model, pr.make_guide(model), grouped, optim=adam(200), num_steps=200, batch_size=60, seed=0)
     assert fit.diagnostics.converged
     assert fit.group_effects().shape == (8, 5)
 

@@ -4,6 +4,7 @@ Beside each file is what its own release answered. Never regenerate either.
 """
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 FILES = sorted(set(FIXTURES.glob("format-*/*.nc")) - {FIXTURES / "format-1/splines.nc"})
 
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+opened = cache(pr.load)
 
 
 def answers(path):
@@ -41,7 +43,7 @@ def tensor(values):
 @each_file
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_results_and_predictions_are_those_of_the_release(path, saved_again, tmp_path):
-    fit, expected = pr.load(path), answers(path)
+    fit, expected = opened(path), answers(path)
     if saved_again:
         fit.save(tmp_path / "again.nc", include_data=expected["has_rows"])
         fit = pr.load(tmp_path / "again.nc")
@@ -62,7 +64,7 @@ def test_results_and_predictions_are_those_of_the_release(path, saved_again, tmp
 
 @each_file
 def test_model_has_the_density_of_the_release(path):
-    model, expected = pr.load(path).model, answers(path)
+    model, expected = opened(path).model, answers(path)
     sites = {name: tensor(value) for name, value in expected["estimates"].items()}
     trace = pyro.poutine.trace(pyro.condition(model, sites)).get_trace(
         expected["X"], expected["y"], **expected.get("per_row", {})
@@ -72,7 +74,7 @@ def test_model_has_the_density_of_the_release(path):
 
 @each_file
 def test_guide_has_the_moments_of_the_release(path):
-    fit, expected, count = pr.load(path), answers(path), 200_000
+    fit, expected, count = opened(path), answers(path), 200_000
     pyro.set_rng_seed(0)
     predictive = pyro.infer.Predictive(fit.model, guide=fit.guide, num_samples=count, parallel=True)
     samples = predictive(tensor(expected["X"][:1]))
