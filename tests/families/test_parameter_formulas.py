@@ -9,7 +9,13 @@ from helpers import assert_matches, grid_moments, make_grouped, maximum_likeliho
 from scipy import sparse, special, stats
 
 import pyro_regression as pr
+from pyro_regression.data import Moments
 from pyro_regression.families import Gamma, Gaussian, Hurdle, Poisson
+from pyro_regression.guides import MultivariateNormal
+from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.vi.ascent import Budget
+from pyro_regression.inference.vi.optimum import from_mode
+from pyro_regression.inference.vi.start import cold_start
 
 
 @pytest.fixture
@@ -143,3 +149,13 @@ def test_expectation_propagation_with_two_predictors_is_the_two_parts_alone(rng)
 def test_refusals(frame, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(frame)
+
+
+def test_a_guide_can_start_a_search_for_another_mode(survey):
+    """As it does with a smooth in both the mean and sigma, where the far rows may have a mode of their own."""
+    family = pr.families.Gaussian(sigma="~ x")
+    model = pr.make_model("y ~ x + z", survey, family=family, prior=pr.Normal(scale="learn"))
+    rows = pr.run_svi(model, pr.make_guide(model), survey, draws=1).rows
+    log_joint = LogJoint.of(model, rows, Moments.of(rows, model.device))
+    start = cold_start(log_joint).as_kind(MultivariateNormal)
+    assert from_mode(log_joint, MultivariateNormal, Budget(), start).converged

@@ -11,6 +11,7 @@ from helpers import conjugate, fit_conjugate, make_grouped, simulate
 from scipy import stats
 
 import pyro_regression as pr
+from pyro_regression.results.validation.held_out import scores as row_scores
 from pyro_regression.results.validation.psis import leave_one_out
 
 
@@ -41,15 +42,15 @@ def test_smoothing_agrees_with_arviz(rng):
     log_likelihood = -(rng.standard_normal((4, 225, 30)) ** 2) * np.geomspace(0.001, 1, 30)
     tree = az.from_dict({"log_likelihood": {"y": log_likelihood}}) if not hasattr(az, "from_datatree") else None
     peer = az.loo(tree or az.from_dict(log_likelihood={"y": log_likelihood}), pointwise=True, reff=efficiency)
-    scores, k, _ = leave_one_out(torch.tensor(log_likelihood).reshape(900, 30).T, efficiency)
-    np.testing.assert_allclose(scores, peer.elpd_i if tree else peer.loo_i, atol=2e-3)
+    elpd_i, k, _ = leave_one_out(torch.tensor(log_likelihood).reshape(900, 30).T, efficiency)
+    np.testing.assert_allclose(elpd_i, peer.elpd_i if tree else peer.loo_i, atol=2e-3)
     np.testing.assert_allclose(k, peer.pareto_k, atol=0.01)
     assert k.max() > 1
 
 
 def test_a_row_that_no_parameter_reaches_is_exact():
-    scores, k, within = leave_one_out(torch.full((1, 200), -3.0, dtype=torch.float64), 1.0)
-    assert (scores.item(), k.item(), within.item()) == pytest.approx((-3, 0, -3))
+    elpd_i, k, within = leave_one_out(torch.full((1, 200), -3.0, dtype=torch.float64), 1.0)
+    assert (elpd_i.item(), k.item(), within.item()) == pytest.approx((-3, 0, -3))
 
 
 def test_tall_data_take_all_the_draws_only_for_rows_that_matter(rng, monkeypatch):
@@ -61,6 +62,9 @@ def test_tall_data_take_all_the_draws_only_for_rows_that_matter(rng, monkeypatch
     found = fit.loo()
     assert found.elpd_i[0] == pytest.approx(exact.elpd_i[0].item())
     assert 0 < abs(found.elpd - exact.elpd) < 0.25
+    every, few = (row_scores(fit.predictor, fit.rows, is_tall) for is_tall in (False, True))
+    assert few[0] == pytest.approx(every[0])
+    assert 0 < abs(few.sum() - every.sum()) < 0.25
 
 
 @pytest.mark.parametrize("far", [8, 40])

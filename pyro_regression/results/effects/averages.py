@@ -157,8 +157,9 @@ def _by_regression(at: Callable[[Predictor], Tensor], predictor: Predictor) -> T
     effects = {term.effects.name for term in predictor.model.layout.groups}
     most = len(predictor) // 4 - SPARE_DRAWS
     sites = {name: x.reshape(len(predictor), -1) for name, x in predictor.sites.items()}
-    if sum(x.shape[1] for x in sites.values()) > most:  # the levels' effects cancel in many a difference
-        sites = {name: x for name, x in sites.items() if name not in effects}
+    if sum(x.shape[1] for x in sites.values()) > most:  # an average over many levels sees little but their moments
+        for name in effects:
+            sites[name] = torch.cat([predictor.sites[name].mean(1), predictor.sites[name].norm(dim=1)], dim=1)
     parameters = torch.cat(list(sites.values()), dim=1)
     if parameters.shape[1] > most:
         return None

@@ -22,16 +22,35 @@ from pyro_regression.hardware import CPU
 from pyro_regression.inference.density.expectation import gradients
 from pyro_regression.model.terms import GroupEffects
 from pyro_regression.randomness import generator_from
-from pyro_regression.results.prediction import Predictor
+from pyro_regression.results.prediction import Predictor, amended
 from pyro_regression.results.result import Result
+from pyro_regression.results.validation.loo import FEW_DRAWS, SLIGHT, TALL
+from pyro_regression.workspace import reserved_heap
 
 FEWEST_POINTS = 256  # for the integral. A MAP is repeated so often
 NEWTON_STEPS = 3
 WIDTH = 2.0  # of the second proposal, in that of a row's likelihood
 
 
-def log_mean_likelihoods(log_likelihood: Tensor) -> Tensor:
-    """Over the draws."""
+def scores(predictor: Predictor, rows: Rows, is_tall: bool) -> np.ndarray:
+    """Each row's log density. Of tall data, a few draws serve the rows on which they all but agree."""
+    few = predictor.thinned(FEW_DRAWS) if is_tall else predictor
+
+    def with_all_draws(block: Block) -> Tensor:
+        return _log_mean(predictor.log_likelihood(block))
+
+    def with_few_draws(block: Block) -> Tensor:
+        log_likelihood = few.log_likelihood(block)
+        result = _log_mean(log_likelihood)
+        is_sure = 2 * (result - log_likelihood.mean(1)) < SLIGHT  # that is about its variance
+        return amended(result, ~is_sure, block, with_all_draws)
+
+    with reserved_heap(len(rows) * len(few)):
+        return few.over(rows, with_all_draws if few is predictor else with_few_draws)
+
+
+def _log_mean(log_likelihood: Tensor) -> Tensor:
+    """Of the likelihood, over the draws."""
     return log_likelihood.logsumexp(1) - math.log(log_likelihood.shape[1])
 
 
@@ -43,7 +62,7 @@ def held_out_scores(fit: Result, refit: Predictor, seen: Rows, held_out: Rows) -
         if term.predictor.position == 0 and is_unseen.any():
             unseen[term] = torch.from_numpy(is_unseen)
     if not unseen:
-        return refit.over(held_out, lambda block: log_mean_likelihoods(refit.log_likelihood(block)))
+        return scores(refit, held_out, len(seen) > TALL)
 
     if len(refit) < FEWEST_POINTS:
         refit = refit.take(torch.arange(FEWEST_POINTS, device=CPU) % len(refit))
@@ -59,7 +78,7 @@ def held_out_scores(fit: Result, refit: Predictor, seen: Rows, held_out: Rows) -
         eta = torch.where(is_near & ~is_known, centre + width * noise, mean + sd * noise)
         log_odds = ((eta - mean) / sd).square() / 2 - ((eta - centre) / width).square() / 2 + (sd / width).log()
         log_weights = (math.log(2) + logsigmoid(-log_odds)).where(~is_known, 0)
-        return log_mean_likelihoods(refit.log_likelihood(block, [eta, *others]) + log_weights)
+        return _log_mean(refit.log_likelihood(block, [eta, *others]) + log_weights)
 
     return refit.over(held_out, compute)
 

@@ -10,7 +10,8 @@ from pyro_regression.progress import Progress
 from pyro_regression.randomness import checked_seed
 from pyro_regression.results.result import Result
 from pyro_regression.results.subgroups import label_columns
-from pyro_regression.results.validation.held_out import held_out_scores, log_mean_likelihoods
+from pyro_regression.results.validation.held_out import held_out_scores, scores
+from pyro_regression.results.validation.loo import TALL
 from pyro_regression.results.validation.refits import refitted
 from pyro_regression.results.validation.scores import CrossValidation, Responses
 from pyro_regression.results.variables import Variables
@@ -33,7 +34,7 @@ def kfold(fit: Result, k: int, groups: Data, seed: int, shown: bool) -> CrossVal
             held_out, others = np.flatnonzero(folds == fold), rows.take(np.flatnonzero(folds != fold))
             elpd[held_out] = held_out_scores(fit, refitted(fit, others, f"fold {fold}"), others, rows.take(held_out))
             progress.tick()
-    within = fit.predictor.over(rows, lambda block: log_mean_likelihoods(fit.predictor.log_likelihood(block)))
+    within = scores(fit.predictor, rows, len(rows) > TALL)
     return CrossValidation(
         elpd_i=pd.Series(elpd, rows.index, name="elpd"),
         lppd=float(within.sum()),
