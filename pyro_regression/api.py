@@ -53,7 +53,7 @@ def fit(
     is trained, checked, and corrected where it is not the posterior. "delta" gives the MAP, and "normal"
     and "multivariate_normal" give that guide's own answer.
     """
-    with on_every_rank(distributed):
+    with on_every_rank(distributed, device):
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials, censored=censored)
         if not isinstance(guide, str) or guide not in ("auto", *GUIDES):
             raise ValueError(f"There is no guide {guide!r}; choose from {listing(['auto', *GUIDES])}.")
@@ -148,7 +148,7 @@ def run_svi(
     `correct`, a guide that is not the posterior is then corrected by HMC. With `optim`, it runs
     `num_steps` of Pyro's own stochastic SVI on minibatches of `batch_size`, and any Pyro guide will do.
     """
-    with on_every_rank(distributed):
+    with on_every_rank(distributed, device):
         X = _text_unless_given(model, X)
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials, censored=censored)
         settings = Settings(
@@ -170,7 +170,9 @@ def run_svi(
     model.check(rows)
     settings.check_size(rows, model.family)
     with working_on(rows):
-        return run(Built(model), guide, Placed.of(rows, device, model.dtype), settings)
+        if optim is not None:  # its steps read the rows themselves
+            device = choose_device(device, rows.table.device, rows.entries)
+        return run(Built(model), guide, Placed.of(rows, device, model.family, model.dtype), settings)
 
 
 def from_samples(

@@ -6,7 +6,11 @@ import numpy as np
 import torch
 
 CPU = torch.device("cpu")
-GPU_NUMBERS = 10_000_000  # entries of X from which device="auto" moves the work to a GPU
+GPU_NUMBERS = (
+    10_000_000  # entries of X, not counting the zeros of a sparse one, from which device="auto" moves the work to a GPU
+)
+CPU_BLOCK, GPU_BLOCK = 2**19, 2**25
+BLOCKS_AT_ONCE = 32  # autograd holds some ten temporaries of a block's size, and twenty for second derivatives
 
 
 def choose_device(device: str | torch.device, home: torch.device, numbers: int) -> torch.device:
@@ -28,9 +32,28 @@ def choose_device(device: str | torch.device, home: torch.device, numbers: int) 
     return torch.device("cuda", torch.cuda.current_device() if index is None else index)
 
 
+def free_numbers(gpu: torch.device) -> int:
+    """How many doubles it has room for. What torch has cached counts as free, since torch will use that first."""
+    cached = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+    return (torch.cuda.mem_get_info(gpu)[0] + cached) // torch.float64.itemsize
+
+
 def has_memory(device: torch.device, numbers: int) -> bool:
-    """Whether `device` is a GPU that can hold this many numbers, with as much again to work in."""
-    return device.type == "cuda" and 16 * numbers < torch.cuda.mem_get_info(device)[0]
+    """Whether `device` is a GPU that can hold this many numbers, with as many again to work in."""
+    return device != CPU and 2 * numbers < free_numbers(device)
+
+
+def block_numbers(device: torch.device) -> int:
+    """In a block of rows: few enough for a CPU's cache, and enough to keep a GPU busy if its memory allows."""
+    if device == CPU:
+        return CPU_BLOCK
+    # A power of two, so that a little more or less free memory does not change the sums' rounding.
+    return min(GPU_BLOCK, 2 ** (max(free_numbers(device) // BLOCKS_AT_ONCE, 1).bit_length() - 1))
+
+
+def on_a_known_device(tensor: torch.Tensor) -> torch.Tensor:
+    """The others, such as Apple's, may have no doubles."""
+    return tensor if tensor.is_cpu or tensor.is_cuda else tensor.cpu()
 
 
 def choose_dtype(dtype: Any) -> torch.dtype:

@@ -26,6 +26,7 @@ from pyro_regression.priors import numbers
 from pyro_regression.progress import Progress
 from pyro_regression.results import Fit
 from pyro_regression.results.path import Path
+from pyro_regression.tensors import moved
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
@@ -105,7 +106,7 @@ def fit_path(
             errors = []
             for problem, (train, test) in zip(each, folds, strict=True):
                 found = problem.solve(_penalties(objective, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.tick)
-                errors.append(mean_deviance(placed.take(test).counted(), family, found).tolist())
+                errors.append(mean_deviance(placed.take(test).counted(), family, moved(found, device)).tolist())
 
     curve = np.mean(errors, axis=0) if errors else np.zeros(1)
     if len(curve) > 2 and curve.argmin() == len(curve) - 1 and curve[-1] < STILL_FALLING * curve[-2]:

@@ -108,11 +108,11 @@ class Inputs:
             raise
 
 
-def on_every_rank(distributed: bool) -> AbstractContextManager[None]:
+def on_every_rank(distributed: bool, device: str | torch.device = "cpu") -> AbstractContextManager[None]:
     """Around the checks of a call's arguments, so that one rank's error is every rank's."""
     if not distributed:
         return nullcontext()
-    join_group()
+    join_group(wants_gpu=str(device) != "cpu")
     return together()
 
 
@@ -128,7 +128,7 @@ def shared(own: Source | None, distributed: bool, settings: Settings, *options: 
 
 def fit_rows(spec: Specification, rows: Source, guide: str, settings: Settings, device: str | torch.device) -> Fit:
     with working_on(rows):
-        placed = Placed.of(rows, device, spec.dtype)
+        placed = Placed.of(rows, device, spec.family, spec.dtype)
         built = default_model(spec, placed.distinct, placed.moments, rows.table.device)
         return run(built, make_guide(built.model, guide), placed, settings)
 

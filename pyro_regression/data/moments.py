@@ -20,6 +20,7 @@ from pyro_regression.linalg.dense import (
     with_ones,
     worst_inflation,
 )
+from pyro_regression.tensors import moved
 
 ROUNDING = 1e-13  # an sd or a singular value this small, relative to the values, is no information
 SMALL = 50_000  # entries up to which a direct QR is as fast as a Gram matrix, and half a digit more exact
@@ -108,7 +109,9 @@ class Moments:
         # Rounding in the data is relative to the values, not to their spread: rank is judged on that scale.
         sizes = self.sds(centred=False)[:-1] * self.count**0.5
         chosen = slice(None) if whole else among
-        span = _span((columns[:, :-1] / sizes)[:, chosen], columns[:, -1])
+        # On the CPU, for the reason that `pseudo_inverse` gives.
+        span = _span((columns[:, :-1] / sizes)[:, chosen].cpu(), columns[:, -1].cpu())
+        span = Span._make(moved(tuple(span), self.device))
         span = span._replace(factor=span.factor / sizes[chosen, None])
         return self._spans.setdefault(centred, span) if whole else span
 

@@ -48,6 +48,10 @@ class Rows(Source):
         return is_sparse(self.table.source)
 
     @property
+    def entries(self) -> int:
+        return self.table.source.nnz if self.is_sparse else super().entries
+
+    @property
     def observations(self) -> float:
         """The number of rows, each counted as often as its weight and its trials say."""
         counts = [self.vectors[name] for name in ("weights", "trials") if name in self.vectors]

@@ -29,16 +29,18 @@ T = TypeVar("T")
 TIMEOUT = timedelta(minutes=10)  # for a rank that stops answering without closing its connections
 
 
-def join_group() -> None:
+def join_group(wants_gpu: bool) -> None:
     """Use the process group that there is, or else start the one that torchrun describes."""
     if distributed.is_initialized():
         return
     if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ):
         raise ValueError("distributed=True needs a process group: start with torchrun, or call init_process_group.")
-    has_own_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", os.environ["WORLD_SIZE"]))
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", os.environ["WORLD_SIZE"]))
+    has_own_gpu = wants_gpu and torch.cuda.device_count() >= local_ranks
     if has_own_gpu:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", os.environ["RANK"])))
-    distributed.init_process_group("nccl" if has_own_gpu else "gloo", timeout=TIMEOUT)
+    uses_nccl = has_own_gpu and distributed.is_nccl_available()  # and then only for sums that are on a GPU
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if uses_nccl else "gloo", timeout=TIMEOUT)
     atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
 
 
@@ -58,7 +60,9 @@ def together(*totals: Tensor) -> Iterator[None]:
         yield
     except Exception as caught:
         error = caught
-    device = CPU if "cpu" in distributed.get_backend_config() else torch.device("cuda")
+    backends = distributed.get_backend_config()
+    is_on_gpus = "cpu" not in backends or ("nccl" in backends and any(total.is_cuda for total in totals))
+    device = torch.device("cuda") if is_on_gpus else CPU
     failed = torch.tensor([float(error is not None)], dtype=torch.float64, device=device)
     message = torch.cat([failed, *(total.flatten().to(failed) for total in totals)])
     with _naming_a_lost_rank():
@@ -125,6 +129,12 @@ class Shard(Source):
         return Block._make(moved(tuple(joined([block for block in gathered(own) if block])), device))
 
     def resident(self, device: torch.device) -> Self:
+        kinds = gathered(device.type)
+        if different := [rank for rank, kind in enumerate(kinds) if kind != kinds[0]]:
+            raise ValueError(
+                f"Rank 0 would work on {kinds[0]!r} and rank {different[0]} on {kinds[different[0]]!r}, so their "
+                "steps and draws would differ. Pass the same device= on all, such as 'cpu'."
+            )
         placed = copy(self)
         with together():
             placed.local = self.local and self.local.resident(device)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyro_regression.data.labels import Labels
 from pyro_regression.data.tables import Table
+from pyro_regression.hardware import block_numbers
 
 T = TypeVar("T")
 
@@ -53,6 +54,11 @@ class Source:
     @property
     def names(self) -> tuple[str, ...]:
         return self.table.names
+
+    @property
+    def entries(self) -> int:
+        """Of X, that a GPU would have to work on. Sparse rows that it cannot hold are not worth sending."""
+        return 0 if self.is_sparse else len(self) * len(self.names)
 
     def blocks(self, device: torch.device, width: int = 0, sparse: bool = False) -> Iterator[Block]:
         """This process's rows, in blocks sized for work that holds `width` numbers a row beside the design."""
@@ -102,6 +108,5 @@ def joined(blocks: list[Block]) -> Block:
 
 
 def block_rows(device: torch.device, width: int) -> int:
-    """Rows in a block: few enough for a CPU's cache, and enough to keep a GPU busy."""
-    numbers = 2**19 if device.type == "cpu" else 2**25
-    return max(numbers // max(width, 16) // 256 * 256, 256)
+    """For work on `width` numbers a row."""
+    return max(block_numbers(device) // max(width, 16) // 256 * 256, 256)

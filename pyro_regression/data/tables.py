@@ -12,7 +12,7 @@ from torch import Tensor
 from pyro_regression.alerts import listing
 from pyro_regression.data.sparse import SparseRows
 from pyro_regression.data.structure import Grouping, Product, Submodel
-from pyro_regression.hardware import CPU
+from pyro_regression.hardware import CPU, on_a_known_device
 
 NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _MIXED = {"mixed", "mixed-integer", "integer-na", "unknown-array"}
@@ -174,7 +174,7 @@ def as_table(X: Any) -> Table:
         raise TypeError("X is a sparse torch tensor; pass a SciPy sparse matrix.")
     if is_sparse(X):
         X = (X.reshape(-1, 1) if X.ndim == 1 else X).tocsr()
-    X = X.detach() if isinstance(X, Tensor) else X if is_sparse(X) else as_array(X, "X")
+    X = on_a_known_device(X.detach()) if isinstance(X, Tensor) else X if is_sparse(X) else as_array(X, "X")
     if X.ndim not in (1, 2):
         raise ValueError(f"X must be a matrix with a row per observation, but has shape {tuple(X.shape)}.")
     X = X[:, None] if X.ndim == 1 else X

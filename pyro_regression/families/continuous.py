@@ -11,6 +11,7 @@ from pyro_regression.data import Block
 from pyro_regression.families.base import AT_THE_LIMIT, Family, Parameter, dispersion_prior
 from pyro_regression.families.tails import log_tail, log_tail_of_hazard
 from pyro_regression.families.typical import Responses, Typical, offset_of
+from pyro_regression.priors.distributions import LeanStudentT
 from pyro_regression.priors.kinds import NORMAL
 
 NO_SPREAD = 1e-12  # a variance of log y, as a share of its mean square, that is all rounding
@@ -52,7 +53,7 @@ class StudentT(Family):
     open_ended = ("df",)
 
     def distribution(self, eta: Tensor, sigma: Tensor, df: Tensor) -> dist.Distribution:
-        return dist.StudentT(df.clamp(max=AT_THE_LIMIT), eta, sigma)
+        return LeanStudentT(df.clamp(max=AT_THE_LIMIT), eta, sigma)
 
     def default_priors(self, scale: Tensor) -> dict[str, dist.Distribution]:
         return {"sigma": dist.Exponential(1 / scale), "df": dist.Gamma(scale.new_tensor(2.0), 0.1)}

@@ -37,13 +37,13 @@ class EffectsGram:
     def given(self, model: Model, sites: Sites, count: int) -> "EffectsGivenTheta":
         """For a batch of `count` θ, whose sites are (batch)."""
         terms, tail = self.terms(model), self.matrix.tail
-        information = torch.as_tensor(model.information(sites), dtype=tail.dtype, device=tail.device).expand(count)
+        information = tail.new_ones(count) * model.information(sites)
         noise_sd = information.rsqrt()
         roots = [_inverse(term.factor(sites)) * noise_sd[:, None, None] for term in terms]
         factor = self.matrix.eliminate([root.mT @ root if root.shape[1] > 1 else root.square() for root in roots])
-        diagonals = torch.cat([root.diagonal(dim1=1, dim2=2) for root in roots], dim=1)
-        counts = tail.new_tensor([shape.levels for shape in self.matrix.structure.shapes for _ in range(shape.width)])
-        return EffectsGivenTheta(factor, information, noise_sd, diagonals.log() @ counts - factor.log_det())
+        pairs = zip(roots, self.matrix.structure.shapes, strict=True)
+        of_priors = total([shape.levels * root.diagonal(dim1=1, dim2=2).log().sum(1) for root, shape in pairs])
+        return EffectsGivenTheta(factor, information, noise_sd, of_priors - factor.log_det())
 
 
 class EffectsGivenTheta(NamedTuple):

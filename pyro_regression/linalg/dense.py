@@ -52,6 +52,11 @@ def weighted_gram(X: Tensor, weights: Tensor | None = None) -> Tensor:
     return upper.triu() + upper.triu(1).T
 
 
+def pseudo_inverse(matrix: Tensor, rtol: float | None = None) -> Tensor:
+    """On the CPU. A GPU's SVD is Jacobi's, which is slow on small matrices and loses the values that decide a rank."""
+    return torch.linalg.pinv(matrix.cpu(), rtol=rtol).to(matrix.device)
+
+
 def invert_upper(triangle: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(triangle, eye(len(triangle), triangle), upper=True)
 

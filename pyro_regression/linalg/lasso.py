@@ -5,6 +5,8 @@
 x is optimal when the residual r = gradient − P Δ has rⱼ = penaltyⱼ · sign(xⱼ) wherever xⱼ ≠ 0, and |rⱼ| ≤ penaltyⱼ
 elsewhere. With the signs of the non-zero entries held, that is a linear system. This is an active-set method in the
 manner of Osborne, Presnell and Turlach (2000), which lets many entries in at once.
+
+Each round is some fifty small operations and four decisions, so callers bring the problem to the CPU.
 """
 
 import torch

@@ -1,5 +1,6 @@
 """A positive semi-definite matrix P, and the inverse of a changing part of it."""
 
+from copy import copy
 from typing import Self
 
 import torch
@@ -30,6 +31,9 @@ class Quadratic:
             return WideQuadratic(root, diagonal)
         return Quadratic(weighted_gram(root) + diagonal.diag())
 
+    def cpu(self) -> "Quadratic":
+        return Quadratic(self.matrix.cpu())
+
     def times(self, x: Tensor) -> Tensor:
         return self.matrix @ x
 
@@ -59,6 +63,12 @@ class WideQuadratic(Quadratic):
         self.extra = extra if extra.any() else None
         self.diagonal = root.square().sum(0) + extra
         self.rank = len(root) + int(extra.count_nonzero())
+
+    def cpu(self) -> "Quadratic":
+        moved = copy(self)
+        moved.columns, moved.diagonal = self.columns.cpu(), self.diagonal.cpu()
+        moved.extra = None if self.extra is None else self.extra.cpu()
+        return moved
 
     def add_ridge(self, change: float) -> None:
         self.diagonal += change

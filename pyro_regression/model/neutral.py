@@ -27,6 +27,7 @@ from torch import Tensor
 from pyro_regression.data import Moments
 from pyro_regression.data.moments import ROUNDING
 from pyro_regression.data.structure import Product, Variable
+from pyro_regression.linalg.dense import pseudo_inverse
 
 
 class Key(NamedTuple):
@@ -155,7 +156,7 @@ def _pooled(psi: Tensor, block: Block) -> Tensor:
 
 def _regress(y: Tensor, X: Tensor) -> tuple[Tensor, Tensor]:
     norms = X.norm(dim=0).clamp(min=torch.finfo(X.dtype).tiny ** 0.5)
-    slopes = torch.linalg.pinv(X / norms, rtol=ROUNDING**0.5) @ y / norms[:, None]
+    slopes = pseudo_inverse(X / norms, rtol=ROUNDING**0.5) @ y / norms[:, None]
     return y - X @ slopes, slopes
 
 

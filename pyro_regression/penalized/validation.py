@@ -10,6 +10,7 @@ from pyro_regression.data.folds import Fold, are_a_partition
 from pyro_regression.data.moments import augmented, augmented_gram, first_look
 from pyro_regression.families import Family
 from pyro_regression.families.links import LINKS
+from pyro_regression.hardware import CPU
 from pyro_regression.linalg.factors import is_low_rank
 from pyro_regression.model import Sites
 from pyro_regression.model.terms.coefficients import times
@@ -26,17 +27,15 @@ def problems(objective: Objective, rows: Rows, folds: list[Fold], device: torch.
     parts = (rows if train is None else rows.take(train) for train in [None, *(train for train, _ in folds)])
     if not objective.family.least_squares:
         return (Generalised.of(objective, part.counted(), Moments.of(part, device)) for part in parts)
-    shift, _ = first_look(rows.counted(), device)
+    shift, _ = first_look(rows.counted(), CPU)  # only the passes are large enough for a GPU
     if is_low_rank(len(rows.names), len(rows)):
-        return (
-            LeastSquares.of_rows(objective, augmented(part.counted().block(device), shift), shift) for part in parts
-        )
+        return (LeastSquares.of_rows(objective, augmented(part.counted().block(CPU), shift), shift) for part in parts)
     if len(folds) <= MOST_SHARED_FOLDS and are_a_partition(folds, len(rows)):  # one pass then serves every fold
-        of_folds = [augmented_gram(rows.take(test), shift) for _, test in folds]
+        of_folds = [augmented_gram(rows.take(test), shift.to(device)) for _, test in folds]
         grams = (total([gram for gram in of_folds if gram is not left_out]) for left_out in [None, *of_folds])
     else:
-        grams = (augmented_gram(part, shift) for part in parts)
-    return (LeastSquares.of_gram(objective, gram, shift) for gram in grams)
+        grams = (augmented_gram(part, shift.to(device)) for part in parts)
+    return (LeastSquares.of_gram(objective, gram.cpu(), shift) for gram in grams)
 
 
 def mean_deviance(rows: Rows, family: Family, sites: Sites) -> Tensor:

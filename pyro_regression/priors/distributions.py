@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import Distribution, constraints
 from torch.distributions.utils import broadcast_all
 
 # The horseshoe's integral over log λ. It runs from a little below log |x / scale| to far above both that and zero.
@@ -40,6 +40,33 @@ class PartialCorrelation(dist.TorchDistribution):
     @property
     def mean(self) -> Tensor:
         return torch.zeros_like(self.concentration)
+
+
+class LeanStudentT(dist.StudentT):
+    """torch's makes a tensor from a number whenever it is built, which a GPU must wait for. And it would take the
+    log-gamma function of `df` again for every row and every node.
+    """
+
+    def __init__(self, df: Tensor, loc: Tensor, scale: Tensor, validate_args: bool | None = None) -> None:
+        self.own_df, self.own_scale = df, scale
+        self.df, self.loc, self.scale = torch.broadcast_tensors(df, loc, scale)
+        Distribution.__init__(self, self.df.shape, validate_args=validate_args)
+
+    def expand(self, batch_shape: torch.Size, _instance: object = None) -> "LeanStudentT":
+        return LeanStudentT(self.own_df, self.loc.expand(batch_shape), self.own_scale)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        df, power = self.own_df, (self.own_df + 1) / 2
+        width = self.own_scale * df.sqrt()
+        at_centre = power.lgamma() - (df / 2).lgamma() - width.log() - math.log(math.pi) / 2
+        return at_centre - power * ((value - self.loc) / width).square().log1p()
+
+    @cached_property
+    def _chi2(self) -> dist.Chi2:
+        """Which only sampling needs."""
+        return dist.Chi2(self.df)
 
 
 class HalfStudentT(dist.FoldedDistribution):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_expectation
-from pyro_regression.priors.distributions import LaplaceTimesNormal
+from pyro_regression.priors.distributions import LaplaceTimesNormal, LeanStudentT
 from pyro_regression.randomness import exponential, gamma, randn, uniform
 
 NEAR_ZERO = 1e-100  # stands in for an x of exactly zero, at which a local scale's conditional may be improper
@@ -133,7 +133,7 @@ class StudentTKind(ScaleMixture):
     df: float
 
     def distribution(self, loc: Tensor, scale: Tensor) -> dist.Distribution:
-        return dist.StudentT(torch.full_like(scale, self.df), loc, scale)
+        return LeanStudentT(scale.new_full((), self.df), loc, scale)
 
     def log_mixing(self, local: Tensor) -> Tensor:
         return -(self.df + 1) * local.log() - self.df / 2 * local**-2

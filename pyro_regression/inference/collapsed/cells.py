@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from pyro_regression.linalg.dense import pseudo_inverse
 from pyro_regression.model import Sites
 
 MOST_EFFECT_NUMBERS = 2**24  # draws × effects that a fit keeps
@@ -78,6 +79,6 @@ def _matched(nodes: Tensor, theta: Tensor) -> Tensor:
     centred, deviations = nodes - nodes.mean(0), theta - theta.mean(0)
     if len(nodes) > 2 * theta.shape[1]:
         factor = torch.linalg.qr(deviations, mode="r").R / len(theta) ** 0.5
-        left, _, right = torch.linalg.svd(centred @ torch.linalg.pinv(factor), full_matrices=False)
+        left, _, right = torch.linalg.svd(centred @ pseudo_inverse(factor), full_matrices=False)
         centred = len(nodes) ** 0.5 * left @ right @ factor
     return theta.mean(0) + centred

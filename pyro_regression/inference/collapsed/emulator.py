@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyro_regression.inference.mcmc.signed_root import Slices
-from pyro_regression.linalg.dense import eye
+from pyro_regression.linalg.dense import eye, pseudo_inverse
 from pyro_regression.model import Layout
 from pyro_regression.tensors import PIECE_NUMBERS, total
 
@@ -119,7 +119,7 @@ def _fitted_quadratic(known_part: Trend, theta: Tensor, values: Tensor) -> Trend
     x = pad((coordinates - centre) / sds, (1, 0), value=1.0)
     weights = (FAR_BELOW / values.abs()).clamp(max=1).square()
     products = (x[:, :, None] * x[:, None]).flatten(1) * weights[:, None]
-    form = (torch.linalg.pinv(products) @ ((values - known) * weights)).view(x.shape[1], -1)
+    form = (pseudo_inverse(products) @ ((values - known) * weights)).view(x.shape[1], -1)
     curvatures, axes = torch.linalg.eigh(form[1:, 1:])
     form[1:, 1:] = axes * curvatures.clamp(max=-LEAST_CURVATURE) @ axes.T
 

@@ -18,18 +18,18 @@ class ProximalSolver:
     def __init__(self, hessian: Hessian, b: Tensor, terms: L1Terms, rate: float) -> None:
         self.hessian = hessian
         self.terms = terms
-        self.penalty = rate * terms.weights
-        self.start = self._to_x(b) - terms.centres
-        self.quadratic = Quadratic.of(self._by_x(hessian.root), hessian.diagonal)
+        self.penalty = (rate * terms.weights).cpu()
+        self.start = (self._to_x(b) - terms.centres).cpu()
+        self.quadratic = Quadratic.of(self._by_x(hessian.root), hessian.diagonal).cpu()
 
     def best_b(self, gradient: Tensor) -> Tensor:
-        self.lasso = Lasso(self.quadratic, self._by_x(gradient), self.start, self.penalty == 0)
-        return self._to_b(self.lasso.solve(self.penalty) + self.terms.centres)
+        self.lasso = Lasso(self.quadratic, self._by_x(gradient).cpu(), self.start, self.penalty == 0)
+        return self._to_b(self.lasso.solve(self.penalty).to(gradient.device) + self.terms.centres)
 
     def theta_factor(self) -> Tensor:
         """Only the entries that the last solve left away from their centres can follow θ."""
-        regression = self.lasso.solve_active(self._by_x(self.hessian.cross.T).T)
-        return self.hessian.hyper_factor(self._to_b(regression))
+        regression = self.lasso.solve_active(self._by_x(self.hessian.cross.T).T.cpu())
+        return self.hessian.hyper_factor(self._to_b(regression.to(self.hessian.cross.device)))
 
     def _to_x(self, b: Tensor) -> Tensor:
         return b + self.terms.sheared.T @ (self.terms.shear @ b)

@@ -25,7 +25,7 @@ def refitted(fit: Result, rows: Rows, without: str) -> Predictor:
 
     # A rare level's rows may all be missing. That its coefficient is then the prior's is part of the score.
     with working_on(rows), silenced(AliasingWarning):
-        placed = Placed.of(rows, "cpu" if report.device == "cpu" else "auto", fit.model.dtype)
+        placed = Placed.of(rows, "cpu" if report.device == "cpu" else "auto", fit.model.family, fit.model.dtype)
         try:
             outcome = train(Built(fit.model), make_guide(fit.model, kind), placed.distinct, placed.moments, settings)
         except ValueError as error:
