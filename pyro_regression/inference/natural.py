@@ -10,6 +10,7 @@ from pyro_regression.guides import Guide, MeanField, MultivariateNormal
 from pyro_regression.inference.mcmc.correction import CHAINS, FEWEST_DRAWS, Effort, sample, target_of
 from pyro_regression.inference.mcmc.importance import resample
 from pyro_regression.inference.mcmc.mixture import correct_modes
+from pyro_regression.inference.mcmc.split import split_rows
 from pyro_regression.inference.outcome import (
     Diagnostics,
     Method,
@@ -26,6 +27,7 @@ from pyro_regression.progress import Progress
 from pyro_regression.tensors import PIECE_NUMBERS
 from pyro_regression.workspace import workspace
 
+MANY_ROWS = 1000
 MOST_RESAMPLED = 40  # coordinates. In more, the weights are seldom even enough
 OTHER_MODE = 3.0  # a mode within this much of the best ELBO holds a twentieth of the mass or more
 
@@ -65,10 +67,13 @@ def _corrected(
         progress.stage(f"{len(optima)} modes, so sampling each")
         return corrected(correct_modes(optima, count, generator, progress), count, losses, report)
     log_joint = found.log_joint
-    target = target_of(log_joint, found.estimate.as_kind(MultivariateNormal), generator)
+    split = split_rows(found, generator)
+    target = target_of(log_joint, found.estimate.as_kind(MultivariateNormal), split, generator)
+    log_joint = log_joint if split is None else split.wide
 
-    # Weighing proposals takes no gradients, which are most of the work where a row's density is costly.
-    if log_joint.model.family.cost > 1 and target.size <= MOST_RESAMPLED and not log_joint.prior.learned_scales:
+    # Weighing proposals takes no gradients, which are most of the work where the rows are costly or many.
+    is_costly = log_joint.model.family.cost > 1 or log_joint.row_count >= MANY_ROWS
+    if is_costly and target.size <= MOST_RESAMPLED and not log_joint.prior.learned_scales:
         numbers = log_joint.row_count * len(log_joint.model.layout.predictors)  # for one proposal
         size = max(PIECE_NUMBERS // numbers, CHAINS)
 

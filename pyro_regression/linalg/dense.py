@@ -13,7 +13,13 @@ LEAST_EIGENVALUE = 1e-14  # below it, an eigenvalue is all rounding
 # How `weighted_gram` cuts its product up, from timings.
 TALL, SHORTEST_IN_SLABS = 32, 1024  # the rows for each column, and in all, from which cutting pays
 CPU_SLABS, GPU_SLABS, GPU_HEIGHT = 8, 256, 2**16  # only a GPU's blocks are that high
-STRIPS, NARROWEST_STRIP, REGISTER = 4, 16, 4  # a strip's columns are a whole number of SIMD registers
+FEWEST_IN_STRIPS = 128  # columns, from which strips pay without slabs
+STRIPS, NARROWEST_STRIP, WIDEST_STRIP, REGISTER = (
+    4,
+    16,
+    128,
+    4,
+)  # a strip's columns are a whole number of SIMD registers
 
 
 def eye(size: int, like: Tensor) -> Tensor:
@@ -39,12 +45,13 @@ def weighted_gram(X: Tensor, weights: Tensor | None = None) -> Tensor:
     """
     height, width = X.shape
     weighted = X if weights is None else weights[:, None] * X
-    if height < max(TALL * width, SHORTEST_IN_SLABS):
+    is_tall = height >= max(TALL * width, SHORTEST_IN_SLABS)
+    if not is_tall and width < FEWEST_IN_STRIPS:
         return X.T @ weighted
-    slabs = math.gcd(height, CPU_SLABS if height < GPU_HEIGHT else GPU_SLABS)
+    slabs = math.gcd(height, CPU_SLABS if height < GPU_HEIGHT else GPU_SLABS) if is_tall else 1
     left = X.unflatten(0, (slabs, -1)).mT
     right = weighted.unflatten(0, (slabs, -1))
-    strip = REGISTER * math.ceil(max(width / STRIPS, NARROWEST_STRIP) / REGISTER)
+    strip = REGISTER * math.ceil(min(max(width / STRIPS, NARROWEST_STRIP), WIDEST_STRIP) / REGISTER)
     upper = X.new_zeros(width, width, dtype=torch.float64)
     for start in range(0, width, strip):
         products = left[:, start : start + strip] @ right[:, :, start:]

@@ -77,6 +77,11 @@ class Hessian:
         """xᵀ P x."""
         return (self.root @ x).square().sum() + self.diagonal @ x.square()
 
+    def dense(self) -> Tensor:
+        """H itself, with any negative curvature."""
+        linear = self.basis.T @ self.core @ self.basis + self.diagonal.diag()
+        return torch.cat([torch.cat([linear, self.cross], dim=1), torch.cat([self.cross.T, self.hyper], dim=1)])
+
     def linear_diagonal(self) -> Tensor:
         """The diagonal of P."""
         return self.root.square().sum(0) + self.diagonal

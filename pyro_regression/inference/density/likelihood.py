@@ -30,8 +30,8 @@ WIDEST_ROW = 5  # times a typical row's sd of the linear predictor, which is abo
 HIGHEST_FIRST_ORDER = 6  # of the quadrature. A guide that needs more says so after its first pass
 SOFT_MAXIMUM = 16  # the power whose sum stands in for the largest variance, since only sums cross between ranks
 SINGLE_FLOAT_INFLATION = 1e3  # beyond this, single floats no longer leave the sds right to a thousandth
-# In one Hessian. Below the first, single floats would save nothing. Above the second they are used unasked, where
-# several linear predictors multiply the cost: they reach only the sds, since the gradient is always in doubles.
+# In one Hessian. Below the first, single floats would save nothing. Above the second they are used unasked: they
+# reach only the sds, since the gradient is always in doubles.
 FEW_PRODUCTS, MANY_PRODUCTS = 1e6, 3e8
 COARSER = 2  # times the sd that an order serves, with several linear predictors, whose orders multiply
 # A share of a linear predictor's mean variance, which keeps each row's covariance clear of rounding.
@@ -68,7 +68,7 @@ class Likelihood:
         products = len(design) * basis.shape[0] ** 2
         if products < FEW_PRODUCTS:
             dtype = torch.float64
-        elif products > MANY_PRODUCTS and len(by_predictor) > 1:
+        elif products > MANY_PRODUCTS:
             dtype = torch.float32
 
         widest = WIDEST_ROW * (layout.size / len(by_predictor) / moments.count) ** 0.5
@@ -123,8 +123,10 @@ class Likelihood:
             for block in self.design.blocks(len(c) * count):
                 eta = block.X.of_points(points.view(-1, width)).requires_grad_()
                 values = self._of_block(block, eta.unflatten(0, (-1, count)), None, own_sites)
-                by_eta, *by_sites = gradients(values.sum(), [eta, *leaves])
                 value += values.detach()
+                if not values.requires_grad:
+                    continue
+                by_eta, *by_sites = gradients(values.sum(), [eta, *leaves])
                 by_c = block.X.transpose_times(by_eta.T).T.reshape(c.shape)
                 for tangent, part in zip(tangents, [by_c, *by_sites], strict=True):
                     tangent += part

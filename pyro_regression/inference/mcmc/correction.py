@@ -7,6 +7,7 @@ The chains run on x. For wide data a is the few directions of b that the rows se
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.mcmc.chains import run, warm_up, with_shorter_steps
 from pyro_regression.inference.mcmc.diagnostics import Convergence, convergence
 from pyro_regression.inference.mcmc.hmc import Kernel
+from pyro_regression.inference.mcmc.split import Split
 from pyro_regression.inference.mcmc.subspace import Subspace
 from pyro_regression.inference.mcmc.transport import Transport
 from pyro_regression.inference.vi.step import Estimate
@@ -95,9 +97,12 @@ class Target(NamedTuple):
         )
 
 
-def target_of(log_joint: LogJoint, guide: Estimate, generator: torch.Generator) -> Target:
+def target_of(log_joint: LogJoint, guide: Estimate, split: Split | None, generator: torch.Generator) -> Target:
     subspace = Subspace.of(log_joint, guide)
-    return Target.of(Transport.of(subspace.log_joint, subspace.guide), subspace, generator)
+    transport = Transport.of(subspace.log_joint, subspace.guide)
+    if split is not None:  # of tall rows, whose subspace is all of b
+        transport = replace(transport, log_joint=split.wide, log_factor=split.log_prob_of_the_others)
+    return Target.of(transport, subspace, generator)
 
 
 def sample(target: Target, effort: Effort, generator: torch.Generator, progress: Progress) -> Correction:

@@ -69,7 +69,7 @@ def correct_modes(modes: Sequence[Optimum], draws: int, generator: torch.Generat
         log_joint = modes[at].log_joint
         guide = modes[at].estimate.as_kind(MultivariateNormal)
         transport = Transport.of(log_joint, guide)
-        transport = replace(transport, log_share=lambda b, theta: responsibilities.log_share(at, b, theta))
+        transport = replace(transport, log_factor=lambda b, theta: responsibilities.log_share(at, b, theta))
         effort = Effort(draws, min(max(expected[at] / MAJOR, LEAST_EFFORT), 1.0))
         correction = sample(Target.of(transport, Subspace(log_joint, guide), generator), effort, generator, progress)
         return _Part(correction, _log_mass(transport, correction.x.flatten(0, 1), generator))

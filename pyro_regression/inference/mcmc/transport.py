@@ -38,7 +38,8 @@ class Transport:
     centre: Tensor  # of the priors, which the stages add to
     reference: Sites  # the hyperparameters at the guide's mean
     reference_information: Tensor  # the family's, there
-    log_share: Callable[[Tensor, Tensor], Tensor] | None = None  # of the posterior at (b, θ), where it is split by mode
+    # Of (b, θ), and added to the log joint: one mode's share of the posterior, or the rows that it leaves out.
+    log_factor: Callable[[Tensor, Tensor], Tensor] | None = None
 
     @classmethod
     def of(cls, log_joint: LogJoint, guide: Estimate) -> Self:
@@ -62,7 +63,7 @@ class Transport:
         """For x (chain, coordinate), up to a constant."""
         b, theta, log_jacobian = self.forward(x)
         log_prob = self.log_joint.log_prob(b, theta) + log_jacobian
-        return log_prob if self.log_share is None else log_prob + self.log_share(b, theta)
+        return log_prob if self.log_factor is None else log_prob + self.log_factor(b, theta)
 
     def log_jacobian_constant(self) -> Tensor:
         """What `forward` leaves out."""

@@ -1,5 +1,6 @@
 """Estimate how far a guide is from the posterior. docs/method.md derives the check."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -49,22 +50,35 @@ class Reported:
         return torch.cat([factor.variances(), factor.transpose_times(self.rows).square().sum(1)])
 
 
-def guide_error(log_joint: LogJoint, loc: Tensor, factor: JointFactor, generator: torch.Generator) -> float:
-    """The largest relative error to be expected in any sd of a converged full-rank guide.
+def error_of_stand_in(
+    log_joint: LogJoint,
+    delta: Callable[[Tensor, Tensor, Tensor], Tensor],
+    loc: Tensor,
+    factor: JointFactor,
+    count: int,
+    generator: torch.Generator,
+) -> float:
+    """The largest relative error to be expected in any sd, from a density q whose mean derivatives are right.
 
-    With δ = log p − log q as a function of the guide's standard noise, and e the unit vector along which a parameter
-    varies, that parameter's sd is off by about ½ · E (e · ∇δ)².
+    With δ(b, θ, noise) = log p − log q as a function of the guide's standard noise, and e the unit vector along which a
+    parameter varies, that parameter's sd is off by about ½ · E (e · ∇δ)².
     """
     reported = Reported.of(log_joint.model)
-    variances = reported.variances(factor)
+    noise = randn(count, len(loc), generator=generator).requires_grad_()
+    b, theta = (loc + factor.times(noise)).tensor_split([log_joint.size], dim=1)
+    (by_noise,) = torch.autograd.grad(delta(b, theta, noise).sum(), noise)
+    squares = reported.at(factor.times(by_noise)).square().mean(0) / reported.variances(factor)
+    return float(squares.nan_to_num(torch.inf).max()) / 2
+
+
+def guide_error(log_joint: LogJoint, loc: Tensor, factor: JointFactor, generator: torch.Generator) -> float:
+    """That of a converged full-rank guide."""
+
+    def delta(b: Tensor, theta: Tensor, noise: Tensor) -> Tensor:
+        return log_joint.log_prob(b, theta) + noise.square().sum(1) / 2
 
     def estimate(count: int) -> float:
-        noise = randn(count, len(loc), generator=generator).requires_grad_()
-        b, theta = (loc + factor.times(noise)).tensor_split([log_joint.size], dim=1)
-        (by_noise,) = torch.autograd.grad(log_joint.log_prob(b, theta).sum(), noise)
-        delta_gradient = by_noise + noise.detach()
-        squares = reported.at(factor.times(delta_gradient)).square().mean(0) / variances
-        return float(squares.nan_to_num(torch.inf).max()) / 2
+        return error_of_stand_in(log_joint, delta, loc, factor, count, generator)
 
     count = min(max(CHECK_NUMBERS // (log_joint.row_count + log_joint.size), FEWEST_DRAWS), MOST_DRAWS)
     error = estimate(min(count, ENOUGH_DRAWS))
