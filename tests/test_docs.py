@@ -13,7 +13,6 @@ import pytest
 import torch
 
 from pyro_regression import run_svi
-from pyro_regression.inference.mcmc import correction
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -41,13 +40,12 @@ def run(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, short_gibbs):
+def test_page(page, short_gibbs, short_hmc):
     exec("\n".join(BLOCK.findall(page.read_text("utf-8"))), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("name", ["quickstart", "polynomial", "plain_pyro", "learned_scale", "multilevel"])
-def test_example_prints_and_draws(run, name, monkeypatch):
-    monkeypatch.setattr(correction, "GOOD", correction.USABLE)  # chains stop as soon as they would not warn
+def test_example_prints_and_draws(run, name, short_hmc):
     assert len(run(f"examples/{name}.py")[1].splitlines()) >= 3
 
 
