@@ -1,7 +1,6 @@
-"""Group effects and smooths beside NUTS, lme4, glmmTMB and mgcv. It needs Linux."""
+"""Group effects and smooths beside NUTS, lme4, glmmTMB, GPBoost and mgcv. It needs Linux."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from formula_cases import beside_nuts, cases_of
 from group_problems import LARGE, SMALL
-from run import results, show
+from run import ENVIRONMENT, results, show
 
 import pyro_regression as pr
 
@@ -31,9 +30,8 @@ def posteriors(options, scratch):
 
 def from_r(options, package, formula, path):
     """The seconds, and the values."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     command = [options.rscript, Path(__file__).with_name("group_peers.R"), package, formula, path]
-    output = subprocess.run(command, capture_output=True, text=True, env=environment, check=True).stdout
+    output = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, check=True).stdout
     seconds, *values = map(float, output.split())
     return seconds, np.array(values)
 
@@ -52,6 +50,8 @@ def sizes(options, scratch):
         if peer:
             row["peer s"], estimates = from_r(options, peer, case["formula"], path)
             row["ratio"] = row["peer s"] / row["seconds"]
+        boosted = results(options.nutpie, "group_boost.py", case["formula"], case["family"][0].lower(), path, limit=120)
+        row["GPBoost s"] = boosted if isinstance(boosted, str) else boosted[0]["times"][0]
         if ours["reml"]:  # lme4 sorts the factors by size
             row["REML error"] = np.abs(np.sort(ours["reml"]) - np.sort(estimates)).max()
         rows.append(row)
@@ -93,7 +93,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (posteriors, sizes, smooths)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"some of {', '.join(parts)}")
-    parser.add_argument("--nutpie", default=sys.executable, help="a Python with numpyro, pymc and nutpie")
+    parser.add_argument("--nutpie", default=sys.executable, help="a Python with numpyro, pymc, nutpie and gpboost")
     parser.add_argument("--rscript", default="Rscript", help="of an R with lme4, glmmTMB and mgcv")
     parser.add_argument("--cases", type=Path, help="JSON of other cases like group_problems.py's, with CSVs in data/")
     parser.add_argument("--insteval", help="a CSV of lme4's InstEval")

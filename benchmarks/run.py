@@ -17,15 +17,15 @@ from problems import POINTS, POSTERIORS
 
 OURS, NUTS = "pyro_regression", ["numpyro_nuts", "numpyro_dense_nuts", "bambi_nutpie"]
 TOLERANCES = {"mean": 0.1, "sd": 0.1, "tails": 0.25}  # in reference sds
+# Where OpenBLAS's variables are set, they hold NumPy to an older and slower kernel.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
 
 
 def results(python, script, *arguments, limit=None):
     """What a tool's process reports, or else the reason that it reports nothing."""
-    # Where these are set, they hold NumPy to an older and slower kernel.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     command = [python, Path(__file__).with_name(script), *map(str, arguments)]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=limit)
+        done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=limit)
     except subprocess.TimeoutExpired:
         return f"stopped at {limit} s"
     except FileNotFoundError:
@@ -143,11 +143,22 @@ def plot(table):
     plt.savefig("accuracy_against_time.png", dpi=120)
 
 
+def script(name, *arguments):
+    """A part that prints its own tables."""
+    subprocess.run([sys.executable, Path(__file__).with_name(name), *arguments], env=ENVIRONMENT, check=False)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (posteriors, points, workflow)}
+    parts = {part.__name__: part for part in (posteriors, points, workflow)} | {
+        "groups": lambda options: script("groups.py", "--nutpie", options.bambi, "--rscript", options.rscript),
+        "responses": lambda options: script("responses.py", "--nutpie", options.bambi),
+        "sparse": lambda options: script("sparse.py", "--nutpie", options.bambi),
+        "scale": lambda options: script("scale.py"),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"some of {', '.join(parts)}")
-    parser.add_argument("--bambi", default=sys.executable, help="the Python of an environment with bambi and nutpie")
+    parser.add_argument("--bambi", default=sys.executable, help="a Python with bambi, nutpie, numpyro and gpboost")
+    parser.add_argument("--rscript", default="Rscript", help="of an R with lme4, glmmTMB and mgcv")
     parser.add_argument("--limit", type=int, default=240, help="seconds after which a sampler's process is stopped")
     options = parser.parse_args()
     for part in options.parts:

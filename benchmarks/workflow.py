@@ -65,6 +65,15 @@ def tasks(rows, path):
     ]
 
 
+def rare_levels(extra, rows=40_000):
+    """Counts in five common levels, and `extra` rows in two more."""
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(rng.standard_normal((rows + extra, 4))).add_prefix("x")
+    frame["g"] = [*rng.choice(list("abcde"), rows), *np.resize(["r", "s"], extra)]
+    frame["y"] = rng.poisson(np.exp(0.3 * frame.x0 + 0.2 * (frame.g == "b") - 2.5))
+    return min(measured(lambda: pr.fit("y ~ .", frame, family="poisson"), most=5, patience=3)[1])
+
+
 def first_summary(tool, python):
     data = (
         "import numpy, pandas; d = pandas.DataFrame(numpy.random.default_rng(0).random((500, 2)), columns=['x', 'y'])"
@@ -84,6 +93,13 @@ if __name__ == "__main__":
                 _, times, memory = measured(ours, most=5, patience=3)
                 peer_seconds = theirs and min(measured(theirs, most=5, patience=3)[1])
                 report(task=task, rows=rows, seconds=min(times), MB=memory, peer=name, peer_seconds=peer_seconds)
+    report(
+        task="fit 50 more rows in rare levels",
+        rows=40_000,
+        seconds=rare_levels(50),
+        peer="ours without them",
+        peer_seconds=rare_levels(0),
+    )
     seconds = first_summary("ours", sys.executable)
     for name, python in {
         "statsmodels": sys.executable,

@@ -2,6 +2,7 @@
 
 import json
 import os
+from unittest import mock
 
 import numpy as np
 import torch
@@ -58,6 +59,10 @@ if __name__ == "__main__":
     results["bad argument"] = error_of(X, y, guide="map" if rank else "auto")
     results["other columns"] = error_of(X[:, rank:], y)
     results["other prior"] = error_of(X, y, prior=pr.Normal(scale=torch.full((2,), 1 + 1e-5 * rank)))
+    with mock.patch(
+        "pyro_regression.inference.placement.choose_device", return_value=torch.device(["cpu", "cuda"][rank])
+    ):
+        results["other device"] = error_of(X, y)
     results["failed pass"] = error_of(Breaks(X, y, lambda: 1 / (1 - rank)))
     if rank:
         print(json.dumps(results), flush=True)

@@ -14,9 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyro_regression as pr
 from pyro_regression import hardware
-from pyro_regression.data import designs, indexed, rows
+from pyro_regression.data import designs, indexed, read_rows, rows
+from pyro_regression.data.tables import as_table
 from pyro_regression.inference.collapsed import cells, emulation, peak
-from pyro_regression.inference.mcmc import chains, correction
+from pyro_regression.inference.mcmc import chains, correction, importance
 from pyro_regression.inference.mcmc.hmc import Kernel
 from pyro_regression.inference.vi import bfgs, profile
 from pyro_regression.linalg import patterns
@@ -203,20 +204,54 @@ def test_host_reads_do_not_grow_with_the_blocks(family, rng, monkeypatch):
     assert 0 < counts[0] == counts[1]
 
 
-@pytest.mark.parametrize("prior", [pr.Normal(), pr.Laplace(scale="learn")])
-def test_a_trajectory_reads_nothing_on_the_host(prior, rng, monkeypatch, short_chains):
-    X, y, _ = simulate("student_t", rng, rows=20)
-    reads, step, calls = HostReads(), Kernel.step, []
+class Uploads(TorchDispatchMode):
+    """Counts the tensors that are made from Python's or NumPy's numbers. A GPU waits for each."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.count += operation is torch.ops.aten.lift_fresh.default
+        return operation(*args, **kwargs or {})
+
+
+def test_uploads_are_seen():
+    with Uploads() as uploads:
+        torch.distributions.StudentT(torch.ones(()))
+    assert uploads.count
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "prior"),
+    [
+        ("y ~ x", "student_t", pr.Normal()),
+        ("y ~ x + h", "poisson", pr.Laplace(scale="learn")),
+        ("y ~ x + (1 | g)", "poisson", pr.Normal()),
+    ],
+)
+def test_a_trajectory_neither_reads_on_the_host_nor_uploads(formula, family, prior, rng, monkeypatch, short_chains):
+    frame, _ = make_grouped(rng, family, rows=20)
+    reads, uploads, step, calls = HostReads(), Uploads(), Kernel.step, []
 
     def watched(*arguments):
-        with reads if len(calls) < 5 else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            for counter in (reads, uploads) if len(calls) < 3 else ():
+                stack.enter_context(counter)
             calls.append(step(*arguments))
         return calls[-1]
 
     monkeypatch.setattr(Kernel, "step", watched)
-    pr.fit(X, y, family="student_t", prior=prior, seed=0, **short_chains)
+    monkeypatch.setattr(importance, "PILOT_EFFICIENCY", 1)  # so that chains run
+    pr.fit(formula, frame, family=family, prior=prior, seed=0, **short_chains)
     assert calls
-    assert reads.count == 0
+    assert (reads.count, uploads.count) == (0, 0)
+
+
+def test_sparse_rows_are_regrouped_once_for_all_the_steps(rng, monkeypatch):
+    X, y, _ = simulate("poisson", rng)
+    calls, regrouped = [], designs.regrouped
+    monkeypatch.setattr(designs, "regrouped", lambda *given: calls.append(given) or regrouped(*given))
+    assert pr.fit(sparse.csr_array(X), y, family="poisson", guide="delta").diagnostics.steps > 2
+    assert len(calls) == 1
 
 
 @needs_cuda
@@ -274,6 +309,37 @@ def test_auto_takes_a_gpu_only_for_large_data(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
     chosen = [hardware.choose_device("auto", torch.device("cpu"), numbers).type for numbers in (10**4, 10**8)]
     assert chosen == ["cpu", "cuda"]
+
+
+def test_sparse_rows_count_by_their_entries():
+    X = sparse.eye_array(20_000, 1000, format="csr")
+    assert read_rows(as_table(X), np.ones(20_000)).entries == 1000
+
+
+@pytest.mark.parametrize(("free", "cached"), [(2**36, 0), (2**28, 0), (0, 2**28)])
+def test_blocks_and_resident_rows_fit_the_cards_memory(monkeypatch, free, cached):
+    answers = {"mem_get_info": (free, 2**37), "memory_reserved": 2**30 + cached, "memory_allocated": 2**30}
+    for name, value in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda _, value=value: value)
+    gpu, room = torch.device("cuda", 0), (free + cached) // 8
+    assert hardware.block_numbers(gpu) == min(2**25, room // 32)
+    assert hardware.has_memory(gpu, room // 3)
+    assert not hardware.has_memory(gpu, room // 2)
+
+
+def test_a_tensor_on_a_device_without_doubles_is_read_on_the_cpu(linear):
+    class OnMps(torch.Tensor):
+        is_cpu = False
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+        def double(self):
+            raise TypeError("Cannot convert a MPS Tensor to float64")
+
+    X, y = (torch.tensor(values, dtype=torch.float32) for values in linear)
+    found = pr.fit(X.as_subclass(OnMps), y.as_subclass(OnMps), guide="delta", device="cpu")
+    np.testing.assert_array_equal(found.coef, pr.fit(X, y, guide="delta").coef)
 
 
 def test_float32_pair(linear):

@@ -13,6 +13,7 @@ import ranks
 from helpers import assert_matches
 
 import pyro_regression as pr
+from pyro_regression.data.shards import join_group
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +51,7 @@ def test_every_rank_gets_the_fit_of_all_the_rows(results, case):
         ("bad argument", "ValueError: On rank 1: There is no guide 'map'"),
         ("other columns", "ValueError: Rank 1's columns"),
         ("other prior", "ValueError: Rank 1 passed other arguments"),
+        ("other device", "ValueError: Rank 0 would work on 'cpu' and rank 1 on 'cuda'"),
         ("failed pass", "RuntimeError: On rank 1: division by zero"),
     ],
 )
@@ -59,6 +61,22 @@ def test_one_ranks_error_is_every_ranks(results, case, message):
 
 def test_a_rank_that_dies_does_not_leave_the_other_hanging(results):
     assert "Another rank has died" in results[0]["death"]
+
+
+@pytest.mark.parametrize(
+    ("wants_gpu", "gpus", "has_nccl", "uses_nccl"),
+    [(True, 2, True, True), (False, 2, True, False), (True, 1, True, False), (True, 2, False, False)],
+)
+def test_nccl_is_chosen_only_if_it_is_wanted_and_can_run(monkeypatch, wants_gpu, gpus, has_nccl, uses_nccl):
+    backends = []
+    for name, value in {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+    monkeypatch.setattr("torch.cuda.set_device", lambda _: None)
+    monkeypatch.setattr("torch.distributed.is_nccl_available", lambda: has_nccl)
+    monkeypatch.setattr("torch.distributed.init_process_group", lambda backend, **_: backends.append(backend))
+    join_group(wants_gpu)
+    assert backends == ["cpu:gloo,cuda:nccl" if uses_nccl else "gloo"]
 
 
 def test_no_process_group_is_an_error(linear):

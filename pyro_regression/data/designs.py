@@ -9,9 +9,10 @@ small matrix that is safe to form.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -19,12 +20,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyro_regression.data.moments import Moments
-from pyro_regression.data.products import Dense, Identity, with_products
+from pyro_regression.data.products import Dense, Identity, in_blocks, regrouped
 from pyro_regression.data.rows import Rows
 from pyro_regression.data.source import Block, Source, block_rows
+from pyro_regression.hardware import CPU, has_memory
 from pyro_regression.linalg.dense import eye, preconditioner, with_ones
 
 HELD_NUMBERS = 2**22  # dense rows in memory up to this size are centred once, and held
+SPARSE_NUMBERS = 2  # for each entry of sparse rows that are held: its value, its column and some padding
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +110,23 @@ class SparseDesign(_ReadDesign):
         return cls(eye(root.shape[1], root), centre, root.T @ root, 0.0, rows)
 
     def blocks(self, width: int, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
-        for block in self.rows.blocks(self.centre.device, width, sparse=True):
-            yield from with_products(block, self.centre, dtype=dtype)
+        for group in self._groups():
+            yield from in_blocks(group, width, dtype)
+
+    def _groups(self) -> Iterable[Block]:
+        for block in self.rows.blocks(self.centre.device, sparse=True):
+            yield from regrouped(block, self.centre)
+
+
+class HeldSparseDesign(SparseDesign):
+    """Its rows are regrouped and put on the device once, which takes as much memory again as X does."""
+
+    def _groups(self) -> Iterable[Block]:
+        return self._held
+
+    @cached_property
+    def _held(self) -> list[Block]:
+        return list(super()._groups())
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +188,7 @@ def choose_design(rows: Source, moments: Moments, least_squares: bool) -> Design
     if len(rows) <= width:
         return ReducedDesign.of_wide_rows(rows, moments)
     if rows.is_sparse:
-        return SparseDesign.of(rows, moments)
+        has_room = moments.device == CPU or has_memory(moments.device, SPARSE_NUMBERS * rows.entries)
+        return (HeldSparseDesign if isinstance(rows, Rows) and has_room else SparseDesign).of(rows, moments)
     dense = DenseDesign.of(rows, moments)
     return dense.held() if isinstance(rows, Rows) and len(rows) * width <= HELD_NUMBERS else dense

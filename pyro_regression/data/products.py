@@ -14,6 +14,7 @@ from pyro_regression.data.sparse import SparseRows
 from pyro_regression.linalg.dense import weighted_gram, with_ones
 
 NARROW = 48  # columns, up to which several Gram matrices are faster taken whole and at once than by triangles
+ENTRIES_PER_PAIR = 16  # of a factor's rows, that are added up in the time it takes to look up one pair of entries
 DENSE_SHARE, DENSE_ENTRIES = 1 / 8, 8  # a row with more entries than this share and number is faster taken as dense
 
 
@@ -137,41 +138,58 @@ class Sparse(Products):
     values: Tensor
     width: int
 
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice) -> "Sparse":
+        return Sparse(self.columns[rows], self.values[rows], self.width)
+
     def times(self, right: Tensor) -> Tensor:
-        if right.ndim == 1:
-            return torch.linalg.vecdot(self.values, right[self.columns])
-        if not right.shape[1]:
+        if right.ndim == 2 and right.shape[1] > 1:
+            return embedding_bag(self.columns, right.contiguous(), per_sample_weights=self.values, mode="sum")
+        if not right.numel():
             return self.values[:, :0]
-        return embedding_bag(self.columns, right.contiguous(), per_sample_weights=self.values, mode="sum")
+        picked = right.flatten().index_select(0, self.columns.flatten()).view_as(self.values)
+        return torch.linalg.vecdot(self.values, picked).view(-1, *right.shape[1:])
 
     def transpose_times(self, right: Tensor) -> Tensor:
-        total = right.new_zeros(self.width, *right.shape[1:])
-        terms = self.values.reshape(*self.values.shape, *[1] * (right.ndim - 1)) * right[:, None]
-        return total.index_add_(0, self.columns.flatten(), terms.flatten(0, 1))
+        vectors = right.reshape(len(right), -1).T
+        total = right.new_zeros(len(vectors), self.width)
+        places = self.columns.flatten().long().expand(len(vectors), -1)
+        total.scatter_add_(1, places, (vectors[..., None] * self.values).flatten(1))
+        return total.T.reshape(self.width, *right.shape[1:])
 
     def add_gram(self, total: Tensor, weights: Tensor | None) -> None:
-        """A pair adds to one side of the diagonal only, so the total must be made symmetric afterwards."""
-        places, products = self._pairs
-        total.view(-1).scatter_add_(
-            0, places.flatten(), (products if weights is None else products * weights).flatten()
-        )
+        self.add_grams(total[None], self.values.new_ones(1, len(self)) if weights is None else weights[None])
+
+    def add_grams(self, totals: Tensor, weights: Tensor) -> None:
+        """A pair adds to one side of the diagonal only, so the totals must be made symmetric afterwards."""
+        for rows, places, products in self._pairs():
+            for total, own in zip(totals, weights, strict=True):
+                total.view(-1).scatter_add_(0, places.flatten(), (products * own[rows]).flatten())
 
     def variances(self, covariance: Covariance) -> Tensor:
+        if covariance.factor.shape[1] <= ENTRIES_PER_PAIR * self.columns.shape[1] / 2:
+            return self.times(covariance.factor).square_().sum(1)
         return self.quadratic_forms(covariance.matrix[None])[0]
 
     def quadratic_forms(self, matrices: Tensor) -> Tensor:
-        places, products = self._pairs
-        return torch.stack([matrix.take(places).mul_(products).sum(0) for matrix in matrices])
+        pieces = [
+            torch.stack([matrix.take(places).mul_(products).sum(0) for matrix in matrices])
+            for _, places, products in self._pairs()
+        ]
+        return torch.cat(pieces, dim=1)
 
-    @cached_property
-    def _pairs(self) -> tuple[Tensor, Tensor]:
-        """For each pair of a row's entries, its place in a flat square matrix and its share of the row's square."""
-        length = self.columns.shape[1]
-        first, second = torch.triu_indices(length, length, device=self.columns.device)
-        columns, values = self.columns.T.contiguous(), self.values.T.contiguous()
-        places = (columns * self.width).index_select(0, first).add_(columns.index_select(0, second))
-        products = values.index_select(0, first).mul_(values.index_select(0, second))
-        return places, products.mul_(1 + (first != second)[:, None])
+    def _pairs(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """For some rows and each pair of their entries: its place in a flat matrix, and its share of their square."""
+        length, device = self.columns.shape[1], self.columns.device
+        first, second = torch.triu_indices(length, length, device=device)
+        size = block_rows(device, 2 * len(first))
+        for rows in (slice(start, start + size) for start in range(0, len(self), size)):
+            columns, values = self.columns[rows].T.contiguous().long(), self.values[rows].T.contiguous()
+            places = (columns * self.width).index_select(0, first).add_(columns.index_select(0, second))
+            doubled = torch.cat([values, 2 * values]).index_select(0, second + length * (first != second))
+            yield rows, places, values.index_select(0, first).mul_(doubled)
 
 
 def with_products(
@@ -181,19 +199,29 @@ def with_products(
     if not isinstance(block.X, SparseRows):
         yield block._replace(X=Dense(with_ones(block.X, centre, *[] if last is None else [last]), dtype))
         return
-    device = centre.device
+    for group in regrouped(block, centre, last):
+        yield from in_blocks(group, 0, dtype)
+
+
+def regrouped(block: Block, centre: Tensor, last: Tensor | None = None) -> Iterator[Block]:
+    """A block of `SparseRows` in groups whose X is `Sparse`, on the device of `centre`."""
     width = 1 + len(centre) if last is None else 2 + len(centre)
     for group in block.X.shifted(centre.cpu().numpy()).by_length():
-        length = group[1].shape[1] + 2
-        is_dense = length > DENSE_SHARE * width + DENSE_ENTRIES
-        size = block_rows(device, width if is_dense else length**2 // 2)
-        for rows, columns, values in zip(
-            *(torch.from_numpy(part).to(device).split(size) for part in group), strict=True
-        ):
-            columns, values = pad(columns.long() + 1, (1, 0)), pad(values, (1, 0), value=1)
-            if last is not None:
-                columns, values = pad(columns, (0, 1), value=width - 1), torch.column_stack([values, last[rows]])
-            design: Dense | Sparse = Sparse(columns, values, width)
-            if is_dense:
-                design = Dense(values.new_zeros(len(rows), width).scatter_add_(1, columns, values), dtype)
-            yield block._replace(X=None).rows(rows)._replace(X=design)
+        rows, columns, values = (torch.from_numpy(part).to(centre.device) for part in group)
+        columns, values = pad(columns.int() + 1, (1, 0)), pad(values, (1, 0), value=1)
+        if last is not None:
+            columns, values = pad(columns, (0, 1), value=width - 1), torch.column_stack([values, last[rows]])
+        yield block._replace(X=None).rows(rows)._replace(X=Sparse(columns, values, width))
+
+
+def in_blocks(group: Block, width: int, dtype: torch.dtype) -> Iterator[Block]:
+    """One of those groups, in blocks sized for work on `width` numbers a row. Long rows are filled in."""
+    length, columns = group.X.columns.shape[1], group.X.width
+    is_dense = length > DENSE_SHARE * columns + DENSE_ENTRIES
+    size = block_rows(group.X.values.device, columns + width if is_dense else length * max(width, 1))
+    for start in range(0, len(group.X), size):
+        block = group.rows(slice(start, start + size))
+        if is_dense:
+            filled = block.X.values.new_zeros(len(block.X), columns)
+            block = block._replace(X=Dense(filled.scatter_add_(1, block.X.columns.long(), block.X.values), dtype))
+        yield block

@@ -58,6 +58,8 @@ class SparseRows:
         padded = -(-lengths // grain) * grain
         for length in np.flatnonzero(np.bincount(padded)):
             rows = np.flatnonzero(padded == length)
-            is_real = np.arange(length) < lengths[rows, None]
-            at = (starts[rows, None] + np.arange(length)) * is_real
-            yield rows, self.matrix.indices[at], self.matrix.data[at] * is_real
+            at = starts[rows, None] + np.arange(length)
+            columns, values = (part.take(at, mode="clip") for part in (self.matrix.indices, self.matrix.data))
+            if lengths[rows].min() < length:
+                values *= np.arange(length) < lengths[rows, None]
+            yield rows, columns, values

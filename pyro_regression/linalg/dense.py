@@ -91,12 +91,14 @@ def psd_root(gram: Tensor) -> Tensor:
     return values.clamp(min=0).sqrt()[:, None] * vectors.T * norms
 
 
-def definite_root(gram: Tensor) -> tuple[Tensor, Tensor]:
-    """A root and its inverse, with each eigenvalue replaced by its size, and none left at zero."""
+def definite_root(gram: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A root and its inverse, with each eigenvalue replaced by its size, and none left at zero. And those of the
+    columns' correlations, in rising order.
+    """
     scaled, norms = _unit_diagonal(gram)
     values, vectors = torch.linalg.eigh(scaled)
     lengths = values.abs().clamp(min=LEAST_EIGENVALUE).sqrt()
-    return lengths[:, None] * vectors.T * norms, vectors / lengths / norms[:, None]
+    return lengths[:, None] * vectors.T * norms, vectors / lengths / norms[:, None], values
 
 
 def worst_inflation(gram: Tensor) -> float:
@@ -117,9 +119,5 @@ def preconditioner(gram: Tensor) -> Preconditioner | None:
     """For the columns behind `gram`. None, if it keeps ten digits as it is."""
     if worst_inflation(gram) < HARMLESS_INFLATION:
         return None
-    scaled, norms = _unit_diagonal(gram)
-    values, vectors = torch.linalg.eigh(scaled)
-    lengths = values.clamp(min=LEAST_EIGENVALUE).sqrt()
-    basis = vectors / lengths / norms[:, None]
-    inverse = lengths[:, None] * vectors.T * norms
-    return Preconditioner(basis, inverse, int((values < WEAK_EIGENVALUE).sum()))
+    root, inverse, values = definite_root(gram)
+    return Preconditioner(inverse, root, int((values < WEAK_EIGENVALUE).sum()))

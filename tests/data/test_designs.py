@@ -104,7 +104,7 @@ def test_choice_of_design(rng, monkeypatch):
 
     assert chosen("dense", 90, least_squares=True) == (ReducedDesign, 14)
     assert chosen("dense", 9) == chosen("sparse", 9) == (ReducedDesign, 9)
-    assert chosen("sparse", 90) == (SparseDesign, 90)
+    assert chosen("sparse", 90) == (designs.HeldSparseDesign, 90)
     assert chosen("dense", 90) == (HeldDesign, 90)
     monkeypatch.setattr(designs, "HELD_NUMBERS", 1000)
     assert chosen("dense", 90) == (DenseDesign, 90)

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 import torch
 from helpers import assert_matches, estimates, simulate
-from scipy import sparse
+from scipy import sparse, special
 from torch.utils.data import DataLoader, TensorDataset
 
 import pyro_regression as pr
-from pyro_regression.data import products
+from pyro_regression.data import products, source
+from pyro_regression.inference.density import likelihood
 
 
 def in_blocks(X, y, per_row, cuts):
@@ -143,4 +144,18 @@ def test_single_precision_is_accurate_or_falls_back(rng, family, collinear, monk
     with torch.autocast("cpu"):
         fit = pr.fit(X, y, family=family, seed=0, dtype=torch.float32)
     assert_matches(fit.draws.iloc[:, :41], estimates(exact), exact.draws.std().to_numpy()[:41], tolerance=0.01)
-    assert collinear or used[-1] == torch.float32
+    first_pass = -(-len(X) // source.block_rows(torch.device("cpu"), X.shape[1]))
+    assert set(used[:first_pass]) == {torch.float32}
+    assert set(used[: 2 * first_pass]) == {torch.float32, torch.float64} if collinear else used[-1] == torch.float32
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.usefixtures("common_noise")
+def test_sketched_variances_hardly_move_a_large_guide(rng, form, monkeypatch):
+    X = rng.standard_normal((25_000, 80)) * (rng.random((25_000, 80)) < 0.1)
+    data = form(X), rng.random(25_000) < special.expit(X @ rng.normal(0, 0.4, 80) - 1)
+    exact = pr.fit(*data, family="bernoulli", seed=0)
+    monkeypatch.setattr(likelihood, "MANY_PRODUCTS", 0)
+    sketched = pr.fit(*data, family="bernoulli", seed=0)
+    moves = (sketched.summary() - exact.summary())[["mean", "sd"]].abs().max(axis=1) / exact.summary()["sd"]
+    assert 1e-4 < moves.max() < 3 * (2 * exact.diagnostics.guide_error / likelihood.PROBES) ** 0.5

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.data import Block, Moments, Source
-from pyro_regression.data.designs import Design, choose_design
+from pyro_regression.data.designs import Design, ReducedDesign, choose_design
 from pyro_regression.data.products import Covariance, Products
 from pyro_regression.inference.density.expectation import LEAST_VARIANCE, Derivatives, Grid, differentiate, gradients
 from pyro_regression.inference.density.row_expectation import expected_log_probs, row_rule
@@ -25,6 +25,7 @@ from pyro_regression.linalg.dense import eye, worst_inflation
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.quadrature import quadrature_order
 from pyro_regression.model import Hyperparameters, Model, Sites
+from pyro_regression.randomness import generator_from, randn
 
 WIDEST_ROW = 5  # times a typical row's sd of the linear predictor, which is about √(columns / rows)
 HIGHEST_FIRST_ORDER = 6  # of the quadrature. A guide that needs more says so after its first pass
@@ -33,6 +34,7 @@ SINGLE_FLOAT_INFLATION = 1e3  # beyond this, single floats no longer leave the s
 # In one Hessian. Below the first, single floats would save nothing. Above the second they are used unasked: they
 # reach only the sds, since the gradient is always in doubles.
 FEW_PRODUCTS, MANY_PRODUCTS = 1e6, 3e8
+PROBES = 32
 COARSER = 2  # times the sd that an order serves, with several linear predictors, whose orders multiply
 # A share of a linear predictor's mean variance, which keeps each row's covariance clear of rounding.
 JITTER = {torch.float64: 1e-10, torch.float32: 1e-4}
@@ -66,7 +68,7 @@ class Likelihood:
         base = layout.base(design.reconstruction, design.centre) - design.reconstruction[:, 0] * design.y_shift
 
         products = len(design) * basis.shape[0] ** 2
-        if products < FEW_PRODUCTS:
+        if products < FEW_PRODUCTS or isinstance(design, ReducedDesign):
             dtype = torch.float64
         elif products > MANY_PRODUCTS:
             dtype = torch.float32
@@ -142,9 +144,8 @@ class Likelihood:
         points = torch.cat([(basis @ b + self.base)[None], (basis @ grid.loading).T]).view(-1, width)
         covariance = None
         if factor is not None:
-            covariance = Covariance(
-                torch.cat([factor.conditional.transpose_times(basis), basis @ grid.residual], dim=1)
-            )
+            of_c = torch.cat([factor.conditional.transpose_times(basis), basis @ grid.residual], dim=1)
+            covariance = Covariance(self._sketched(of_c))
 
         shapes = [
             (),
@@ -189,6 +190,19 @@ class Likelihood:
 
     def _by_u(self, hessian: Tensor) -> Tensor:
         return hessian if self.lift is None else self.lift.T @ hessian @ self.lift
+
+    def _sketched(self, factor: Tensor) -> Tensor:
+        """Of a large model whose rows are all narrow, a few random sums of the factor's columns (Hutchinson 1989).
+
+        Each row's variance is then right on average, and only those averages reach the guide. A mean moves by about
+        √(2 · `guide_error` / `PROBES`) sds.
+        """
+        (count, width), size = self.shape, factor.shape[1]
+        is_large = len(self.design) * width**2 > MANY_PRODUCTS and len(self.design) > width and size > 2 * PROBES
+        if not is_large or count > 1 or max(self.accuracy.orders) > HIGHEST_FIRST_ORDER:
+            return factor
+        signs = randn(size, PROBES, generator=generator_from(0, factor.device)).sign()
+        return factor @ signs / PROBES**0.5
 
     def _row_covariances(self, Z: Products, covariance: Covariance) -> Tensor:
         """The lower triangles (predictor, predictor, row), where c has this covariance."""

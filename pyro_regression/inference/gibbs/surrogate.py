@@ -55,7 +55,7 @@ class Surrogate:
     def of(cls, curvature: Curvature, prior: LogPrior, scales: GivenScales, theta: Tensor) -> Self:
         """The curvature is that at this θ."""
         model = prior.model
-        root, inverse = definite_root(curvature.hessian)
+        root, inverse, _ = definite_root(curvature.hessian)
         designs, responses = [root @ curvature.basis], [root @ curvature.u + curvature.gradient @ inverse]
         for each in prior.on_rows:
             if not each.density.is_flat:

@@ -43,6 +43,8 @@ def find_optimum(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: 
         return from_mode(start.log_joint, kind, budget, start.estimate, start.contraction)
     # The steps so far were on the same objective, so they count.
     losses = start.mode.losses
+    if start.mode.last.distance < EXACT and not _may_have_no_maximum(start.log_joint):  # as for Gaussian rows
+        return start.mode
     if len(losses) >= budget.steps:
         return start.mode._replace(converged=False)
     found = from_mode(start.log_joint, kind, budget.of(budget.steps - len(losses)), start.estimate)
