@@ -6,9 +6,7 @@ import numpy as np
 import torch
 
 CPU = torch.device("cpu")
-GPU_NUMBERS = (
-    10_000_000  # entries of X, not counting the zeros of a sparse one, from which device="auto" moves the work to a GPU
-)
+GPU_NUMBERS = 10_000_000  # entries of X, less a sparse one's zeros, from which device="auto" moves the work to a GPU
 CPU_BLOCK, GPU_BLOCK = 2**19, 2**25
 BLOCKS_AT_ONCE = 32  # autograd holds some ten temporaries of a block's size, and twenty for second derivatives
 

@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyro_regression.data.moments import Moments
-from pyro_regression.data.products import Dense, Identity, in_blocks, regrouped
+from pyro_regression.data.products import NARROW, Dense, Identity, in_blocks, regrouped
 from pyro_regression.data.rows import Rows
 from pyro_regression.data.source import Block, Source, block_rows
 from pyro_regression.hardware import CPU, has_memory
@@ -150,8 +150,10 @@ class DenseDesign(_ReadDesign):
 
     def held(self) -> "HeldDesign":
         block = self.rows.whole(self.centre.device)
-        by_columns = self._matrix(block.X).T.contiguous().T  # the faster layout for a batch of chains
-        return HeldDesign(self.reconstruction, self.centre, self.gram, 0.0, block._replace(X=by_columns))
+        Z = self._matrix(block.X)
+        if Z.shape[1] <= NARROW:  # by columns is then the faster layout for a batch of chains
+            Z = Z.T.contiguous().T
+        return HeldDesign(self.reconstruction, self.centre, self.gram, 0.0, block._replace(X=Z))
 
     def _matrix(self, X: Tensor) -> Tensor:
         centred = with_ones(X, self.centre)

@@ -16,6 +16,7 @@ from pyro_regression.linalg.dense import (
     invert_upper,
     preconditioner,
     psd_root,
+    symmetric,
     triangular_root,
     with_ones,
     worst_inflation,
@@ -146,7 +147,7 @@ def augmented_gram(rows: Source, shift: Tensor, dtype: torch.dtype = torch.float
     with rows.summing(total):
         for part in _augmented_parts(rows, shift, dtype):
             part.X.add_gram(total, part.weights)
-    return (total + total.T) / 2
+    return symmetric(total)
 
 
 def _augmented_parts(rows: Source, shift: Tensor, dtype: torch.dtype = torch.float64) -> Iterator[Block]:
@@ -175,7 +176,7 @@ def _tall_root(rows: Source, shift: Tensor, dtype: torch.dtype) -> Tensor:
             Dense(weak).add_gram(within, part.weights)
     whitened = basis.T @ gram @ basis
     whitened[:, :count], whitened[:count] = basis.T @ across, across.T @ basis
-    whitened[:count, :count] = within
+    whitened[:count, :count] = symmetric(within)
     return triangular_root(psd_root(whitened) @ inverse) * (gram.diagonal() > 0)
 
 

@@ -11,10 +11,11 @@ from torch.nn.functional import embedding_bag, pad
 
 from pyro_regression.data.source import Block, block_rows
 from pyro_regression.data.sparse import SparseRows
-from pyro_regression.linalg.dense import weighted_gram, with_ones
+from pyro_regression.linalg.dense import add_gram, with_ones
 
 NARROW = 48  # columns, up to which several Gram matrices are faster taken whole and at once than by triangles
 ENTRIES_PER_PAIR = 16  # of a factor's rows, that are added up in the time it takes to look up one pair of entries
+PAIR_NUMBERS = 8  # that the work on pairs holds for each entry
 DENSE_SHARE, DENSE_ENTRIES = 1 / 8, 8  # a row with more entries than this share and number is faster taken as dense
 
 
@@ -43,7 +44,7 @@ class Products(Protocol):
         """Zᵀ · right."""
 
     def add_gram(self, total: Tensor, weights: Tensor) -> None:
-        """total += Zᵀ · diag(weights) · Z."""
+        """Add a matrix whose `symmetric` part is Zᵀ · diag(weights) · Z."""
 
     def variances(self, covariance: Covariance) -> Tensor:
         """Of each row times a vector with this covariance."""
@@ -75,7 +76,7 @@ class Dense(Products):
         return self.matrix.T @ right if right.ndim == 1 else (right.T @ self.matrix).T
 
     def add_gram(self, total: Tensor, weights: Tensor | None) -> None:
-        total += weighted_gram(self._rounded, None if weights is None else weights.to(self.dtype))
+        add_gram(total, self._rounded, None if weights is None else weights.to(self.dtype))
 
     def variances(self, covariance: Covariance) -> Tensor:
         return (covariance.factor.T.to(self.dtype) @ self._rounded.T).square_().sum(0).double()
@@ -163,7 +164,6 @@ class Sparse(Products):
         self.add_grams(total[None], self.values.new_ones(1, len(self)) if weights is None else weights[None])
 
     def add_grams(self, totals: Tensor, weights: Tensor) -> None:
-        """A pair adds to one side of the diagonal only, so the totals must be made symmetric afterwards."""
         for rows, places, products in self._pairs():
             for total, own in zip(totals, weights, strict=True):
                 total.view(-1).scatter_add_(0, places.flatten(), (products * own[rows]).flatten())
@@ -174,22 +174,25 @@ class Sparse(Products):
         return self.quadratic_forms(covariance.matrix[None])[0]
 
     def quadratic_forms(self, matrices: Tensor) -> Tensor:
-        pieces = [
-            torch.stack([matrix.take(places).mul_(products).sum(0) for matrix in matrices])
-            for _, places, products in self._pairs()
-        ]
-        return torch.cat(pieces, dim=1)
+        forms = matrices.new_zeros(len(matrices), len(self))
+        for rows, places, products in self._pairs():
+            for form, matrix in zip(forms, matrices, strict=True):
+                form[rows] += matrix.take(places).mul_(products).sum(0)
+        return forms
 
     def _pairs(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """For some rows and each pair of their entries: its place in a flat matrix, and its share of their square."""
-        length, device = self.columns.shape[1], self.columns.device
-        first, second = torch.triu_indices(length, length, device=device)
-        size = block_rows(device, 2 * len(first))
+        """For some rows, one of their entries paired with itself and each later one.
+
+        Those pairs' places in a flat matrix, and their shares of the row's square: both (pair, row).
+        """
+        length = self.columns.shape[1]
+        size = block_rows(self.columns.device, PAIR_NUMBERS * length)
         for rows in (slice(start, start + size) for start in range(0, len(self), size)):
             columns, values = self.columns[rows].T.contiguous().long(), self.values[rows].T.contiguous()
-            places = (columns * self.width).index_select(0, first).add_(columns.index_select(0, second))
-            doubled = torch.cat([values, 2 * values]).index_select(0, second + length * (first != second))
-            yield rows, places, values.index_select(0, first).mul_(doubled)
+            for first in range(length):
+                products = values[first:] * values[first]
+                products[1:] *= 2  # these stand for the reversed pairs too
+                yield rows, columns[first:].add(columns[first], alpha=self.width), products
 
 
 def with_products(

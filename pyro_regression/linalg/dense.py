@@ -10,16 +10,12 @@ HARMLESS_INFLATION = 1e5  # leaves ten of a double's digits
 WEAK_EIGENVALUE = 1e-3  # of a correlation matrix: above it, a direction keeps thirteen digits
 LEAST_EIGENVALUE = 1e-14  # below it, an eigenvalue is all rounding
 
-# How `weighted_gram` cuts its product up, from timings.
+# How `add_gram` cuts its product up, from timings.
 TALL, SHORTEST_IN_SLABS = 32, 1024  # the rows for each column, and in all, from which cutting pays
 CPU_SLABS, GPU_SLABS, GPU_HEIGHT = 8, 256, 2**16  # only a GPU's blocks are that high
 FEWEST_IN_STRIPS = 128  # columns, from which strips pay without slabs
-STRIPS, NARROWEST_STRIP, WIDEST_STRIP, REGISTER = (
-    4,
-    16,
-    128,
-    4,
-)  # a strip's columns are a whole number of SIMD registers
+STRIPS, NARROWEST_STRIP, WIDEST_STRIP = 4, 16, 128
+REGISTER = 4  # a strip's columns are a whole number of SIMD registers
 
 
 def eye(size: int, like: Tensor) -> Tensor:
@@ -37,8 +33,8 @@ def with_ones(X: Tensor, centre: Tensor, *last: Tensor) -> Tensor:
     return matrix
 
 
-def weighted_gram(X: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Xᵀ · diag(weights) · X.
+def add_gram(total: Tensor, X: Tensor, weights: Tensor | None = None) -> None:
+    """Add a matrix whose `symmetric` part is Xᵀ · diag(weights) · X.
 
     torch has no symmetric product, so this takes the upper triangle in strips. And it sums over slabs
     of rows, since one product with so small a result would leave cores idle.
@@ -47,16 +43,21 @@ def weighted_gram(X: Tensor, weights: Tensor | None = None) -> Tensor:
     weighted = X if weights is None else weights[:, None] * X
     is_tall = height >= max(TALL * width, SHORTEST_IN_SLABS)
     if not is_tall and width < FEWEST_IN_STRIPS:
-        return X.T @ weighted
+        total += X.T @ weighted
+        return
     slabs = math.gcd(height, CPU_SLABS if height < GPU_HEIGHT else GPU_SLABS) if is_tall else 1
     left = X.unflatten(0, (slabs, -1)).mT
     right = weighted.unflatten(0, (slabs, -1))
     strip = REGISTER * math.ceil(min(max(width / STRIPS, NARROWEST_STRIP), WIDEST_STRIP) / REGISTER)
-    upper = X.new_zeros(width, width, dtype=torch.float64)
     for start in range(0, width, strip):
         products = left[:, start : start + strip] @ right[:, :, start:]
-        upper[start : start + strip, start:] = products.sum(0, dtype=upper.dtype)
-    return upper.triu() + upper.triu(1).T
+        products = products[0] if slabs == 1 else products.sum(0, dtype=total.dtype)
+        products[:, strip:] *= 2  # these stand for the lower triangle too
+        total[start : start + strip, start:] += products
+
+
+def symmetric(matrices: Tensor) -> Tensor:
+    return (matrices + matrices.mT) / 2
 
 
 def pseudo_inverse(matrix: Tensor, rtol: float | None = None) -> Tensor:

@@ -1,12 +1,11 @@
 """A positive semi-definite matrix P, and the inverse of a changing part of it."""
 
-from copy import copy
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from pyro_regression.linalg.dense import invert_upper, weighted_gram
+from pyro_regression.linalg.dense import invert_upper
 from pyro_regression.linalg.factors import is_low_rank
 
 SINGULAR = 1e-11  # the share of a column's square that the others must leave, or it counts as dependent on them
@@ -28,11 +27,8 @@ class Quadratic:
     def of(root: Tensor, diagonal: Tensor) -> "Quadratic":
         """rootᵀ · root + diag(diagonal), in the cheaper form."""
         if is_low_rank(root.shape[1], len(root)):
-            return WideQuadratic(root, diagonal)
-        return Quadratic(weighted_gram(root) + diagonal.diag())
-
-    def cpu(self) -> "Quadratic":
-        return Quadratic(self.matrix.cpu())
+            return RootedQuadratic(root, diagonal)
+        return Quadratic(root.T @ root + diagonal.diag())
 
     def times(self, x: Tensor) -> Tensor:
         return self.matrix @ x
@@ -55,20 +51,14 @@ class Quadratic:
         return (gradient @ vectors / (values.clamp(min=0) + penalties[:, None])) @ vectors.T
 
 
-class WideQuadratic(Quadratic):
-    """P, held as a root with few rows."""
+class RootedQuadratic(Quadratic):
+    """P, held as a root. Only the blocks that are asked for are formed, which suits wide data or a single solve."""
 
     def __init__(self, root: Tensor, extra: Tensor) -> None:
         self.columns = root.T.contiguous()
         self.extra = extra if extra.any() else None
         self.diagonal = root.square().sum(0) + extra
         self.rank = len(root) + int(extra.count_nonzero())
-
-    def cpu(self) -> "Quadratic":
-        moved = copy(self)
-        moved.columns, moved.diagonal = self.columns.cpu(), self.diagonal.cpu()
-        moved.extra = None if self.extra is None else self.extra.cpu()
-        return moved
 
     def add_ridge(self, change: float) -> None:
         self.diagonal += change

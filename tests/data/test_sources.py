@@ -137,9 +137,9 @@ def test_bad_source_is_named(linear, source, message):
 def test_single_precision_is_accurate_or_falls_back(rng, family, collinear, monkeypatch):
     X, y, _ = simulate(family, rng, rows=130_000, columns=40)
     X[:, 1] = X[:, 0] + 0.003 * X[:, 1] if collinear else X[:, 1]
-    exact, used, gram = pr.fit(X, y, family=family, seed=0), [], products.weighted_gram
+    exact, used, gram = pr.fit(X, y, family=family, seed=0), [], products.add_gram
     monkeypatch.setattr(
-        products, "weighted_gram", lambda X, weights: used.extend([X.dtype] * (len(X) > 99)) or gram(X, weights)
+        products, "add_gram", lambda total, X, w: used.extend([X.dtype] * (len(X) > 99)) or gram(total, X, w)
     )
     with torch.autocast("cpu"):
         fit = pr.fit(X, y, family=family, seed=0, dtype=torch.float32)

@@ -21,7 +21,7 @@ from pyro_regression.data.products import Covariance, Products
 from pyro_regression.inference.density.expectation import LEAST_VARIANCE, Derivatives, Grid, differentiate, gradients
 from pyro_regression.inference.density.row_expectation import expected_log_probs, row_rule
 from pyro_regression.linalg import stacks
-from pyro_regression.linalg.dense import eye, worst_inflation
+from pyro_regression.linalg.dense import eye, symmetric, worst_inflation
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.linalg.quadrature import quadrature_order
 from pyro_regression.model import Hyperparameters, Model, Sites
@@ -175,7 +175,7 @@ class Likelihood:
                 sums.theta_hessian.add_(rows.theta_hessian)
 
         blocks = b.new_empty(count, count, width, width)
-        blocks[*pairs] = blocks[*pairs.flip(0)] = (sums.hessian + sums.hessian.mT) / 2
+        blocks[*pairs] = blocks[*pairs.flip(0)] = symmetric(sums.hessian)
         gradient, cross_hessian = sums.gradient.flatten(), sums.cross_hessian.flatten(0, 1)
         if self.lift is not None:
             gradient, cross_hessian = gradient @ self.lift, self.lift.T @ cross_hessian
@@ -211,7 +211,7 @@ class Likelihood:
             return Z.variances(covariance).clamp(min=LEAST_VARIANCE)[None, None]
         pairs = stacks.pairs(count, covariance.factor.device)
         blocks = covariance.matrix.view(*self.shape, *self.shape).transpose(1, 2)[*pairs]
-        forms = Z.quadratic_forms((blocks + blocks.mT) / 2)
+        forms = Z.quadratic_forms(symmetric(blocks))
         lower = blocks.new_zeros(count, count, forms.shape[1]).index_put_((*pairs,), forms)
         variances = stacks.diagonal(lower)
         variances += JITTER[self.accuracy.dtype] * variances.mean(1, keepdim=True) + LEAST_VARIANCE

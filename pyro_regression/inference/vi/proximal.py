@@ -11,7 +11,7 @@ from torch import Tensor
 from pyro_regression.inference.density.log_prior import L1Terms
 from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.linalg.lasso import Lasso
-from pyro_regression.linalg.quadratic import Quadratic
+from pyro_regression.linalg.quadratic import RootedQuadratic
 
 
 class ProximalSolver:
@@ -20,7 +20,7 @@ class ProximalSolver:
         self.terms = terms
         self.penalty = (rate * terms.weights).cpu()
         self.start = (self._to_x(b) - terms.centres).cpu()
-        self.quadratic = Quadratic.of(self._by_x(hessian.root), hessian.diagonal).cpu()
+        self.quadratic = RootedQuadratic(self._by_x(hessian.root).cpu(), hessian.diagonal.cpu())
 
     def best_b(self, gradient: Tensor) -> Tensor:
         self.lasso = Lasso(self.quadratic, self._by_x(gradient).cpu(), self.start, self.penalty == 0)
