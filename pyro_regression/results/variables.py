@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,10 @@ from pyro_regression.data.structure import Groups
 from pyro_regression.data.tables import Table, is_frame, is_numeric
 from pyro_regression.hardware import CPU
 from pyro_regression.model import Model
+
+if TYPE_CHECKING:
+    from pyro_regression.data.formula import Formula
+    from pyro_regression.data.formula.coding import Coding
 
 CHUNK_NUMBERS = 2**21  # of the design that is built at once. Each call of a formula also costs some milliseconds
 FEWEST_CHUNK_ROWS = 256
@@ -44,7 +48,9 @@ class Variables:
             rows = read_new_rows(data, model.features, model.named, **per_row)
             source, vectors = rows.table, {name: x.numpy() for name, x in rows.vectors.items()}
         else:
-            data, source, columns = model.formula.variables(data, **per_row)
+            from pyro_regression.data.formula.variables import read_variables  # formulaic is slow to import
+
+            data, source, columns = read_variables(model.formula, data, **per_row)
             vectors = {name: column.to_numpy() for name, column in columns.items()}
         if not len(source):
             raise ValueError("data has no rows to average over.")
@@ -86,8 +92,14 @@ class Variables:
         return column.iloc[self.positions].reset_index(drop=True)
 
     def is_factor(self, name: str) -> bool:
-        """Whether the model takes its values as labels, so that nothing lies between them."""
-        return self.model.formula is not None and self.model.formula.takes_as_labels(name)
+        """Whether the model takes its values as labels, so that nothing lies between them.
+
+        That is so of an id or a factor, but not of a number that is also cut into levels.
+        """
+        if (formula := self.model.formula) is None:
+            return False
+        is_id = not _codings_of(formula, name) and any(name in each.columns for each in formula.ids)
+        return is_id or _own_levels(formula, name) is not None
 
     def is_discrete(self, name: str) -> bool:
         """The same, or a number with two values."""
@@ -95,7 +107,7 @@ class Variables:
 
     def levels(self, name: str) -> list[Any]:
         """A discrete variable's values in order, with any baseline first."""
-        if self.model.formula is not None and (found := self.model.formula.levels_of(name)) is not None:
+        if (found := _own_levels(self.model.formula, name)) is not None:
             baseline = self.model.baselines.get(found.label)
             return sorted(found.levels, key=lambda level: repr(level) != baseline)
         return list(map(tidy, pd.Categorical(self.column(name)).remove_unused_categories().categories))
@@ -128,9 +140,40 @@ class Variables:
         dtype = self.source.dtypes.get(name) if isinstance(self.source, pd.DataFrame) else None
         if isinstance(dtype, pd.CategoricalDtype) and column.isin(dtype.categories).all():
             return column.astype(dtype)
-        found = None if self.model.formula is None else self.model.formula.levels_of(name)
+        found = _own_levels(self.model.formula, name)
         return column.astype("category") if found is not None and found.is_bare else column
 
     @cached_property
     def _others(self) -> dict[str, Any]:
         return {} if self.whole is None else {str(key): key for key in self.whole.columns}
+
+
+class _OwnLevels(NamedTuple):
+    """Those of a variable."""
+
+    label: str  # of its factor
+    levels: list[Any]
+    is_bare: bool  # whether only its column's type makes it a factor
+
+
+def _own_levels(formula: "Formula | None", name: str) -> _OwnLevels | None:
+    """If the formula holds the variable itself as a factor, or only as a grouping factor."""
+    if formula is None:
+        return None
+    codings = _codings_of(formula, name)
+    for coding in codings:
+        if coding.expression.is_a_variable and (coding.levels is not None or coding.is_boolean):
+            is_bare = coding.expression.factor.code.isidentifier() and not coding.is_boolean
+            return _OwnLevels(coding.label, coding.levels or [False, True], is_bare)
+    if codings:
+        return None
+    for group in formula.groups:
+        for at, variable in enumerate(group.variables):
+            if variable.columns == [name] and variable.is_a_variable:
+                return _OwnLevels(name, list(dict.fromkeys(level[at] for level in group.levels or ())), is_bare=False)
+    return None
+
+
+def _codings_of(formula: "Formula", name: str) -> "list[Coding]":
+    """Of the factors that read this variable."""
+    return [coding for coding in formula.codings.values() if name in coding.expression.columns]

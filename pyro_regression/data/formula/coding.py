@@ -12,8 +12,7 @@ from formulaic.utils.cast import as_columns
 from pyro_regression.alerts import listing
 from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns
-from pyro_regression.data.formula.levels import Categories, learn_levels
-from pyro_regression.data.formula.library import without_c
+from pyro_regression.data.formula.levels import Categories, learn_levels, without_c
 from pyro_regression.data.formula.smooths import Smooth
 from pyro_regression.data.labels import tidy
 from pyro_regression.data.tables import is_numeric, kind_of
@@ -39,12 +38,6 @@ class Coding:
     @property
     def label(self) -> str:
         return self.expression.factor.label
-
-    @property
-    def level_count(self) -> int:
-        """Of the factor or, for a smooth, of its `by`. It is 0 for numbers."""
-        of_smooths = [state.get("levels") for state in self.expression.states.values()]
-        return max(len(levels or ()) for levels in (self.levels, *of_smooths))
 
     def __call__(self, frame: Columns, length: int) -> Coded:
         value = self.expression(frame)

@@ -1,7 +1,7 @@
 """One factor of a formula: a Python expression over the columns, and what it learned from the training rows."""
 
 import ast
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import CodeType
@@ -122,6 +122,11 @@ class Expression:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+
+def columns_read(expressions: Iterable[Expression]) -> list[str]:
+    """Each once, in the order of its first use."""
+    return list(dict.fromkeys(column for each in expressions for column in each.columns))
 
 
 class _ReadColumns(ast.NodeTransformer):

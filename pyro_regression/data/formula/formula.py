@@ -8,27 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pyro_regression.alerts import caller_scope, listing, warn
+from pyro_regression.alerts import listing, warn
 from pyro_regression.data.formula.coded_terms import CodedTerms
 from pyro_regression.data.formula.coding import Coding
-from pyro_regression.data.formula.expression import Expression
-from pyro_regression.data.formula.frames import Columns, as_frame, incomplete_rows, read_columns, take
+from pyro_regression.data.formula.expression import Expression, columns_read
+from pyro_regression.data.formula.frames import Columns, absent_columns, as_frame, incomplete_rows, read_columns, take
 from pyro_regression.data.formula.group_columns import with_group_columns
 from pyro_regression.data.formula.groupings import GroupCoding, require_known
-from pyro_regression.data.formula.levels import Categories
-from pyro_regression.data.formula.library import without_c
+from pyro_regression.data.formula.levels import Categories, without_c
+from pyro_regression.data.formula.per_row import ONLY_FOR_TRAINING, evaluate, expressions_and_values, require_sources
 from pyro_regression.data.formula.probes import Probe, changeable, is_row_wise
 from pyro_regression.data.formula.scope import Scope
-from pyro_regression.data.formula.submodels import offset_column, shared_columns
-from pyro_regression.data.formula.syntax import Factor, RightSide, factor_of, parse_left, parse_right
-from pyro_regression.data.inputs import Data, Missing, as_series, read_new_rows, read_rows, require_one_index
+from pyro_regression.data.formula.submodels import offset_column, shared_columns, submodels_in
+from pyro_regression.data.formula.syntax import Factor, RightSide, factor_of, labels_of, parse_left, parse_right
+from pyro_regression.data.inputs import Data, Missing, as_series, read_new_rows, read_rows
 from pyro_regression.data.labels import tidy
 from pyro_regression.data.rows import Rows
 from pyro_regression.data.structure import Groups
-from pyro_regression.data.tables import as_table
+from pyro_regression.data.tables import Table, as_table
 
 ANY_COLUMN = "_any_column_"  # what a dot stands for, until the columns that it leaves out are known
-ONLY_FOR_TRAINING = ("weights", "censored")  # they have no part in a prediction
 
 
 class Texts(NamedTuple):
@@ -39,12 +38,18 @@ class Texts(NamedTuple):
     per_row: Mapping[str, str]  # those of the weights, offset and so on that are a column's name or an expression
 
 
-class OwnLevels(NamedTuple):
-    """Those of a variable."""
+class _Evaluated(NamedTuple):
+    """All the expressions, on some training rows."""
 
-    label: str  # of its factor
-    levels: list[Any]
-    is_bare: bool  # whether only its column's type makes it a factor
+    design: CodedTerms
+    vectors: Columns  # y, the weights and so on
+    offsets: Columns  # of the family's parameters
+    ids: list[Columns]  # of each grouping factor
+
+    @property
+    def parts(self) -> Mapping[str, Any]:
+        """The plain columns, in which to look for missing values."""
+        return ChainMap(self.design.parts | self.vectors, self.offsets, *self.ids)
 
 
 class Formula:
@@ -77,8 +82,7 @@ class Formula:
             for variables, varying in side.groups.items()
         ]
 
-        others = [self.response, *self.per_row.values(), *self.offsets.values(), *self.ids]
-        spoken_for = {column for each in others for column in each.columns}
+        spoken_for = set(columns_read([self.response, *self.per_row.values(), *self.offsets.values(), *self.ids]))
         has_dot = any(factor.code == ANY_COLUMN for side in sides.values() for term in side.terms for factor in term)
         self.sides = right_sides(dot=[each for each in columns if each not in spoken_for]) if has_dot else sides
         self.has_intercept = self.sides[None].has_intercept
@@ -86,7 +90,8 @@ class Formula:
         slopes = [term for group in self.groups for varying in group.varying for term in varying.terms]
         factors = dict.fromkeys(factor for term in (*terms, *slopes) for factor in term)
         self.codings = {factor.label: Coding(expression(factor)) for factor in factors}
-        self.columns = [column for column in columns if any(column in each.columns for each in self.expressions)]
+        read = set(columns_read(self.expressions))
+        self.columns = [column for column in columns if column in read]
         self.not_row_wise: list[str] | None = None  # expressions that look at other rows, as x - x.mean() does
         self.probes: list[Probe] = []
 
@@ -109,7 +114,7 @@ class Formula:
         for name in self.parameters:
             used = [self.codings[factor.label].expression for term in self.sides[name].terms for factor in term]
             used += [offset for column, offset in self.offsets.items() if column == offset_column(name)]
-            if (own := set(self.response.columns)) and own <= {column for each in used for column in each.columns}:
+            if (own := set(self.response.columns)) and own <= set(columns_read(used)):
                 raise ValueError(f"The formula for {name} uses the response, which cannot predict itself.")
 
     @property
@@ -139,7 +144,7 @@ class Formula:
         if twice := [name for name in self.implied if per_row.get(name) is not None]:
             raise ValueError(f"{twice[0]}= is both in the formula and an argument; drop one of the two.")
         frame = as_frame(data)
-        expressions, given = self._per_row(frame, per_row)
+        expressions, given = expressions_and_values(frame, per_row, self.per_row, self.sources)
         columns = self._columns(frame, [self.response, *expressions.values(), *self.ids])
         if not len(frame):
             raise ValueError("The data have no rows.")
@@ -155,90 +160,35 @@ class Formula:
                 raise ValueError("No rows are left to fit: each has a missing value.")
             if is_new:
                 self._forget()
-            design = self._design(columns, len(kept))
-            vectors = given | _evaluate(expressions, columns, len(kept)) | {"y": self._response(columns, len(kept))}
-            offsets = _evaluate(self.offsets, columns, len(kept))
-            ids = [group.ids(columns, len(kept)) for group in self.groups]
-            if (incomplete := incomplete_rows(ChainMap(design.parts | vectors, offsets, *ids), may_drop)) is None:
+            evaluated = self._evaluated(columns, expressions, given, len(kept))
+            if (incomplete := incomplete_rows(evaluated.parts, may_drop)) is None:
                 break
-        check_shape(design.length, design.width)
+        check_shape(len(kept), evaluated.design.width)
         if is_new:
             self._review(columns)
-        matrix, submodels = shared_columns(self._by_side(design), offsets)
-        main = submodels[None]
-        pairs = zip(self.groups, ids, strict=True)
-        codes = [group.learn(own) if is_new else group.known_codes(own) for group, own in pairs]
-        matrix, groupings = with_group_columns(matrix, design, self.groups, codes)
-        table = replace(
-            as_table(matrix),
-            terms=main.terms,
-            products=main.products,
-            smooths=main.smooths,
-            submodels=submodels if self.parameters else {},
-            groupings=groupings,
-            frame=pd.DataFrame(columns, copy=False),
-            origins=kept,
-        )
+        table = replace(self._training_table(evaluated, is_new), frame=pd.DataFrame(columns, copy=False), origins=kept)
+        vectors = dict(evaluated.vectors)
         rows = read_rows(table, vectors.pop("y"), missing, **vectors)
         return replace(_indexed(rows, frame, kept), dropped=len(frame) - len(kept) + rows.dropped)
 
     def new_rows(self, data: Data, groups: Groups = "fitted", **per_row: Data) -> Rows:
         ids = [] if groups == "zero" else self.ids
-        read = [*self.predictors, *ids]
-        frame = as_frame(data, {column for expression in read for column in expression.columns})
-        expressions, given = self._per_row(frame, per_row)
+        frame = as_frame(data, set(columns_read([*self.predictors, *ids])))
+        expressions, given = expressions_and_values(frame, per_row, self.per_row, self.sources)
         expressions = {name: each for name, each in expressions.items() if name not in ONLY_FOR_TRAINING}
         self._require_same_meaning(expressions)
-        _require_sources(frame, expressions)
+        require_sources(frame, expressions)
         _require_ids(frame, ids)
         columns = self._columns(frame, [*expressions.values(), *ids])
         incomplete_rows(columns, drop=False)
         design = self._design(columns, len(frame))
-        offsets = _evaluate(self.offsets, columns, len(frame))
+        offsets = evaluate(self.offsets, columns, len(frame))
         incomplete_rows(design.parts | offsets, drop=False)
         codes = [group.new_codes(columns, len(frame), groups) for group in self.groups]
-        matrix, _ = shared_columns(self._by_side(design), offsets, with_submodels=False)
+        matrix = shared_columns({name: each.build() for name, each in self._by_side(design).items()}, offsets)
         matrix, groupings = with_group_columns(matrix, design, self.groups, codes)
-        rows = read_new_rows(matrix, None, **given, **_evaluate(expressions, columns, len(frame)))
+        rows = read_new_rows(matrix, None, **given, **evaluate(expressions, columns, len(frame)))
         return _indexed(replace(rows, table=replace(rows.table, groupings=groupings)), frame, slice(None))
-
-    def variables(self, data: Data, **per_row: Data) -> tuple[Data, pd.DataFrame, Columns]:
-        """`data` as a frame, those of its columns that the formula reads, and the vectors in `per_row`.
-
-        The weights are those of the formula, if none are given and the frame has their columns.
-        """
-        frame = as_frame(data, self.columns)
-        held = set(map(str, frame.columns))
-        expressions, given = self._per_row(frame, per_row)
-        wanted = {
-            name: each
-            for name, each in expressions.items()
-            if per_row.get(name) is not None or (name == "weights" and held.issuperset(each.columns))
-        }
-        _require_sources(frame, wanted)
-        names = [name for name in self.columns if name in held]
-        columns = read_columns(frame, dict.fromkeys([*names, *(name for x in wanted.values() for name in x.columns)]))
-        variables = pd.DataFrame(columns, pd.RangeIndex(len(frame)), copy=False)
-        return frame, variables, given | _evaluate(wanted, columns, len(frame))
-
-    def takes_as_labels(self, name: str) -> bool:
-        """Whether this variable is an id, or a factor. A number that is also cut into levels is neither."""
-        uses = [coding for coding in self.codings.values() if name in coding.expression.columns]
-        is_id = not uses and any(name in each.columns for each in self.ids)
-        return is_id or self.levels_of(name) is not None
-
-    def levels_of(self, name: str) -> OwnLevels | None:
-        """If the formula holds the variable itself as a factor, or only as a grouping factor."""
-        uses = [coding for coding in self.codings.values() if name in coding.expression.columns]
-        for coding in (coding for coding in uses if coding.expression.is_a_variable):
-            is_bare = coding.expression.factor.code.isidentifier()
-            if coding.levels is not None or coding.is_boolean:
-                return OwnLevels(coding.label, coding.levels or [False, True], is_bare and not coding.is_boolean)
-        for group in () if uses else self.groups:
-            for at, variable in enumerate(group.variables):
-                if variable.columns == [name] and variable.is_a_variable:
-                    return OwnLevels(name, list(dict.fromkeys(level[at] for level in group.levels or ())), False)
-        return None
 
     def matrix(self, data: Data) -> pd.DataFrame:
         """The design matrix of these rows, without a column of ones. Each grouping factor's columns come last."""
@@ -276,22 +226,36 @@ class Formula:
             expression.states.clear()
         self.codings = {label: Coding(coding.expression) for label, coding in self.codings.items()}
 
-    def _per_row(self, frame: Data, arguments: Mapping[str, Data]) -> tuple[dict[str, Expression], Columns]:
-        """The vectors that come from the frame, and those that were passed as values."""
-        require_one_index(data=frame, **arguments)
-        expressions, given = dict(self.per_row), {}
-        for name, value in arguments.items():
-            if isinstance(value, str) and value != self.sources.get(name):
-                columns = list(map(str, frame.columns))
-                expressions[name] = Expression.of(factor_of(value, columns), columns, Scope(caller_scope(), len(frame)))
-            elif not isinstance(value, str | None):
-                given[name] = as_series(value, name, len(frame)).reset_index(drop=True)
-                expressions.pop(name, None)
-        return expressions, given
-
     def _columns(self, frame: Data, others: list[Expression]) -> Columns:
-        expressions = [*self.predictors, *others]
-        return read_columns(frame, dict.fromkeys(column for each in expressions for column in each.columns))
+        return read_columns(frame, columns_read([*self.predictors, *others]))
+
+    def _evaluated(
+        self, columns: Columns, per_row: Mapping[str, Expression], given: Columns, length: int
+    ) -> _Evaluated:
+        return _Evaluated(
+            design=self._design(columns, length),
+            vectors=given | evaluate(per_row, columns, length) | {"y": self._response(columns, length)},
+            offsets=evaluate(self.offsets, columns, length),
+            ids=[group.ids(columns, length) for group in self.groups],
+        )
+
+    def _training_table(self, evaluated: _Evaluated, is_new: bool) -> Table:
+        designs = self._by_side(evaluated.design)
+        built = {name: design.build() for name, design in designs.items()}
+        matrix = shared_columns(built, evaluated.offsets)
+        submodels = submodels_in(matrix, designs, built, evaluated.offsets)
+        pairs = zip(self.groups, evaluated.ids, strict=True)
+        codes = [group.learn(ids) if is_new else group.known_codes(ids) for group, ids in pairs]
+        matrix, groupings = with_group_columns(matrix, evaluated.design, self.groups, codes)
+        main = submodels[None]
+        return replace(
+            as_table(matrix),
+            terms=main.terms,
+            products=main.products,
+            smooths=main.smooths,
+            submodels=submodels if self.parameters else {},
+            groupings=groupings,
+        )
 
     def _response(self, columns: Columns, length: int) -> pd.Series:
         """C(y, levels=…) gives its classes, in their order."""
@@ -305,11 +269,11 @@ class Formula:
 
     def _design(self, columns: Columns, length: int) -> CodedTerms:
         factors = {label: coding(columns, length) for label, coding in self.codings.items()}
-        return CodedTerms(_labels(self.sides[None]), factors, self.has_intercept, length)
+        return CodedTerms(labels_of(self.sides[None].terms), factors, self.has_intercept, length)
 
     def _by_side(self, main: CodedTerms) -> dict[str | None, CodedTerms]:
         return {
-            name: main if name is None else main._replace(terms=_labels(side), has_intercept=side.has_intercept)
+            name: main if name is None else main._replace(terms=labels_of(side.terms), has_intercept=side.has_intercept)
             for name, side in self.sides.items()
         }
 
@@ -317,28 +281,12 @@ class Formula:
         return self.text
 
 
-def _labels(side: RightSide) -> list[tuple[str, ...]]:
-    return [tuple(factor.label for factor in term) for term in side.terms]
-
-
-def _require_sources(frame: Data, expressions: Mapping[str, Expression]) -> None:
-    for name, expression in expressions.items():
-        if absent := sorted(set(expression.columns) - set(map(str, frame.columns))):
-            raise ValueError(
-                f"The data lack columns that give the {name}: {listing(absent)}. Add them, or pass {name}=."
-            )
-
-
 def _require_ids(frame: Data, ids: list[Expression]) -> None:
-    if absent := sorted({column for each in ids for column in each.columns} - set(map(str, frame.columns))):
+    if absent := absent_columns(frame, columns_read(ids)):
         raise ValueError(
             f"The data lack columns that give the groups: {listing(absent)}. Add them, or pass groups='zero' to "
             "predict without group effects."
         )
-
-
-def _evaluate(expressions: Mapping[str, Expression], columns: Columns, length: int) -> Columns:
-    return {name: as_series(without_c(each(columns)), name, length) for name, each in expressions.items()}
 
 
 def _indexed(rows: Rows, frame: Data, kept: np.ndarray | slice) -> Rows:

@@ -43,6 +43,10 @@ def _from_dict(data: Mapping[Any, Any]) -> pd.DataFrame:
     return frame
 
 
+def absent_columns(frame: Any, names: Iterable[str]) -> list[str]:
+    return sorted(set(names) - set(map(str, frame.columns)))
+
+
 def read_columns(frame: Any, names: Iterable[str]) -> Columns:
     """Numbers as float64, so that a power cannot overflow, and everything by position."""
     keys, counts = {str(key): key for key in frame.columns}, Counter(map(str, frame.columns))

@@ -9,7 +9,7 @@ import pandas as pd
 from pyro_regression.alerts import listing
 from pyro_regression.data.formula.coded_terms import CodedTerms
 from pyro_regression.data.formula.groupings import GroupCoding
-from pyro_regression.data.formula.syntax import Varying
+from pyro_regression.data.formula.syntax import Varying, labels_of
 from pyro_regression.data.structure import Grouping
 
 INTERCEPT = "intercept"
@@ -48,7 +48,7 @@ def _columns(varying: Varying, design: CodedTerms, name: str) -> list[tuple[str,
     columns = [(INTERCEPT, np.ones(design.length))] if varying.has_intercept else []
     if not varying.terms:
         return columns
-    terms = [tuple(factor.label for factor in term) for term in varying.terms]
+    terms = labels_of(varying.terms)
     for label in (label for term in terms for label in term):
         if design.factors[label].penalized is not None or label.startswith("offset("):
             raise ValueError(f"{label} cannot vary by {name!r}. For a curve per level, write s(x, by=C({name})).")

@@ -12,8 +12,7 @@ import pandas as pd
 from pyro_regression.alerts import listing
 from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns, incomplete_rows
-from pyro_regression.data.formula.levels import warn_of_merged_ids
-from pyro_regression.data.formula.library import without_c
+from pyro_regression.data.formula.levels import warn_of_merged_ids, without_c
 from pyro_regression.data.formula.syntax import Varying
 from pyro_regression.data.inputs import as_series
 from pyro_regression.data.labels import tidy

@@ -39,6 +39,10 @@ class Categories(NamedTuple):
     levels: Any = None
 
 
+def without_c(value: Any) -> Any:
+    return value.data if isinstance(value, Categories) else value
+
+
 def learn_levels(factor: Factor, column: pd.Series, asked: Categories | None) -> list[Any]:
     """`asked` is the call of `C`, if there was one."""
     label, kind = factor.label, kind_of(column)

@@ -9,10 +9,6 @@ from pyro_regression.data.formula.levels import Categories
 from pyro_regression.data.formula.smooths import smooth
 
 
-def without_c(value: Any) -> Any:
-    return value.data if isinstance(value, Categories) else value
-
-
 def _factor(data: Any, levels: Any = None) -> Categories:
     """R's spelling of `C`."""
     return Categories(data, levels=levels)

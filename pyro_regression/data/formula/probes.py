@@ -8,7 +8,7 @@ import pandas as pd
 from pyro_regression.alerts import listing
 from pyro_regression.data.formula.expression import Expression
 from pyro_regression.data.formula.frames import Columns
-from pyro_regression.data.formula.library import without_c
+from pyro_regression.data.formula.levels import without_c
 from pyro_regression.data.formula.safety import is_safe
 from pyro_regression.data.formula.scope import can_change
 

@@ -17,7 +17,7 @@ import pandas as pd
 from formulaic.transforms import stateful_transform
 
 from pyro_regression.alerts import listing
-from pyro_regression.data.formula.levels import Categories
+from pyro_regression.data.formula.levels import Categories, without_c
 from pyro_regression.data.labels import tidy
 from pyro_regression.data.tables import is_numeric, kind_of
 
@@ -99,14 +99,14 @@ def _levels(by: Any) -> list[Any] | None:
     """None, unless `by` is a factor."""
     if by is None:
         return None
-    column = pd.Series(by.data if isinstance(by, Categories) else by)
+    column = pd.Series(without_c(by))
     if is_numeric(column) and kind_of(column) != "boolean" and not isinstance(by, Categories):
         return None
     return list(map(tidy, pd.Categorical(column).remove_unused_categories().categories))
 
 
 def _indicators(by: Any, levels: list[Any]) -> dict[Any, np.ndarray]:
-    codes, found = pd.factorize(pd.Series(by.data if isinstance(by, Categories) else by))
+    codes, found = pd.factorize(pd.Series(without_c(by)))
     if unseen := [tidy(level) for level in found if level not in levels]:
         raise ValueError(f"by= has the level {listing(unseen)}, but the fit knows only {listing(levels)}.")
     positions = np.array([levels.index(level) for level in found] + [-1])[codes]

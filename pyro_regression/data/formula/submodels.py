@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from pyro_regression.data.formula.coded_terms import CodedTerms
+from pyro_regression.data.formula.coded_terms import Built, CodedTerms
 from pyro_regression.data.formula.frames import Columns
 from pyro_regression.data.structure import Submodel, qualified
 
@@ -14,21 +14,25 @@ def offset_column(parameter: str | None) -> str:
     return qualified(parameter, "offset")
 
 
-def shared_columns(
-    designs: Mapping[str | None, CodedTerms], offsets: Columns, with_submodels: bool = True
-) -> tuple[pd.DataFrame, dict[str | None, Submodel]]:
+def shared_columns(built: Mapping[str | None, Built], offsets: Columns) -> pd.DataFrame:
     """The main formula's columns come first, and the parameters' offsets last."""
-    built = {name: design.build() for name, design in designs.items()}
     matrix, *others = (each.matrix for each in built.values())
-    as_numbers = {name: values.to_numpy(float, na_value=np.nan) for name, values in offsets.items()}
-    for other in [*others, pd.DataFrame(as_numbers)] if others else []:
+    if offsets:
+        others.append(pd.DataFrame({name: x.to_numpy(float, na_value=np.nan) for name, x in offsets.items()}))
+    for other in others:
         if new := [name for name in other.columns if name not in matrix.columns]:
             matrix = pd.concat([matrix, other[new]], axis=1)
+    return matrix
 
+
+def submodels_in(
+    matrix: pd.DataFrame, designs: Mapping[str | None, CodedTerms], built: Mapping[str | None, Built], offsets: Columns
+) -> dict[str | None, Submodel]:
+    """Which of the shared columns each formula has, and what they stand for."""
     places = {name: at for at, name in enumerate(matrix.columns)}
     submodels = {}
-    for name, (own, terms, spec) in built.items() if with_submodels else ():
-        design = designs[name]
+    for name, design in designs.items():
+        own, terms, spec = built[name]
         submodels[name] = Submodel(
             columns=[places[column] for column in own.columns],
             terms=terms,
@@ -37,4 +41,4 @@ def shared_columns(
             has_intercept=design.has_intercept,
             offset=places[offset_column(name)] if offset_column(name) in offsets else None,
         )
-    return matrix, submodels
+    return submodels

@@ -41,6 +41,10 @@ class RightSide(NamedTuple):
     groups: dict[tuple[Factor, ...], list[Varying]]  # by grouping factor
 
 
+def labels_of(terms: Iterable[tuple[Factor, ...]]) -> list[tuple[str, ...]]:
+    return [tuple(factor.label for factor in term) for term in terms]
+
+
 def alias(column: str) -> str:
     """An identifier that stands for a column of any name."""
     plain = column.isascii() and column.isidentifier() and not keyword.iskeyword(column)
