@@ -1,6 +1,6 @@
 """Rows as the user knows them: by the variables that a formula reads, or by the columns of X."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -111,6 +111,11 @@ class Variables:
             baseline = self.model.baselines.get(found.label)
             return sorted(found.levels, key=lambda level: repr(level) != baseline)
         return list(map(tidy, pd.Categorical(self.column(name)).remove_unused_categories().categories))
+
+    def quantiles(self, name: str, probabilities: Sequence[float]) -> list[float]:
+        """By weight. Each is a value that the variable takes."""
+        values, weights = self.column(name).to_numpy(float), self.per_row.get("weights")
+        return np.quantile(values, probabilities, method="inverted_cdf", weights=weights).tolist()
 
     def chunks(self) -> Iterator[slice]:
         size = max(CHUNK_NUMBERS // max(len(self.model.columns), 1), FEWEST_CHUNK_ROWS)

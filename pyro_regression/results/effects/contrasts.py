@@ -88,11 +88,7 @@ def _default_values(population: Population, x: str) -> list[Any]:
     fit, variables = population.fit, population.variables
     if variables.fitted is None and fit.rows is not None:
         variables = Variables.of_training(fit.model, fit.training_rows().counted())
-    if variables.is_discrete(x):
-        values = variables.levels(x)
-    else:
-        column, weights = variables.column(x).to_numpy(float), variables.per_row.get("weights")
-        values = np.quantile(column, QUARTILES, method="inverted_cdf", weights=weights).tolist()
+    values = variables.levels(x) if variables.is_discrete(x) else variables.quantiles(x, QUARTILES)
     if len(set(values)) < 2:
         raise ValueError(f"{x!r} is {values[0]!r} in most rows or all, so say what to contrast: values=[first, other].")
     if len(values) > MOST_LEVELS:

@@ -86,14 +86,12 @@ def _curves(variables: Variables, by: str) -> tuple[list[Any], np.ndarray]:
     if variables.is_discrete(by) or column.nunique() <= MOST_CURVES:
         levels = variables.levels(by)
         return levels, pd.Index(levels, dtype=object).get_indexer(pd.Index(column, dtype=object))
-    values, weights = column.to_numpy(float), variables.per_row.get("weights")
-    curves = np.unique(np.quantile(values, QUANTILES, method="inverted_cdf", weights=weights))
-    return curves.tolist(), np.searchsorted((curves[1:] + curves[:-1]) / 2, values)
+    curves = np.unique(variables.quantiles(by, QUANTILES))
+    return curves.tolist(), np.searchsorted((curves[1:] + curves[:-1]) / 2, column.to_numpy(float))
 
 
 def _typical(variables: Variables, name: str) -> Any:
     column, weights = variables.column(name), variables.per_row.get("weights")
     if variables.is_discrete(name):
         return pd.Series(1 if weights is None else weights, column.index).groupby(column, observed=True).sum().idxmax()
-    values = column.to_numpy(float)
-    return np.median(values) if weights is None else np.quantile(values, 0.5, method="inverted_cdf", weights=weights)
+    return np.median(column.to_numpy(float)) if weights is None else variables.quantiles(name, [0.5])[0]

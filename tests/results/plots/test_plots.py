@@ -48,6 +48,15 @@ def test_effect_of_a_category(fit, ax, survey):
     assert ax.lines[0].get_ydata()[-1] == pytest.approx(fit.predict({"$_{cost$": survey.x.median(), "g": "c"})[0])
 
 
+def test_effect_of_weighted_rows_holds_a_number_at_its_weighted_median(survey, ax):
+    weights = np.where(survey.z > 2, 5, 1)
+    fit = pr.fit("y ~ x + z", survey, weights=weights, seed=0)
+    x, mean = fit.plot_effect("x", ax=ax).lines[-1].get_data()
+    median = np.quantile(np.repeat(survey.z, weights), 0.5, method="inverted_cdf")
+    np.testing.assert_allclose(mean, fit.predict({"x": x, "z": median}))
+    assert ax.get_xlabel() == f"x\nat z = {median:.4g}"
+
+
 def test_check_of_a_statistic(fit, ax, survey):
     assert fit.plot_ppc(np.std, ax=ax) is ax
     assert ax.lines[0].get_xdata()[0] == pytest.approx(survey.y.std(ddof=0))
