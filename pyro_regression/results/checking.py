@@ -4,6 +4,8 @@ import pandas as pd
 import torch
 
 from pyro_regression.data import Rows
+from pyro_regression.families import Family
+from pyro_regression.families.links import LINKS
 from pyro_regression.hardware import CPU
 from pyro_regression.results.result import Result
 from pyro_regression.workspace import workspace
@@ -17,6 +19,11 @@ def require_measured(fit: Result, what: str) -> Rows:
     if is_censored(rows):
         raise ValueError(f"A censored y is only a bound, so these rows have no {what}. Use plot_ppc, or loo.")
     return rows
+
+
+def has_probabilities(family: Family) -> bool:
+    """Whether its mean, for one trial, is one."""
+    return LINKS[family.link].log_odds is not None
 
 
 def is_censored(rows: Rows) -> bool:

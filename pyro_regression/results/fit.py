@@ -14,11 +14,11 @@ from pyro_regression.families import Family
 from pyro_regression.randomness import derived_seed
 from pyro_regression.results import checking, effects, report, validation
 from pyro_regression.results.effects.averages import Population
-from pyro_regression.results.intervals import intervals
+from pyro_regression.results.intervals import intervals, tail_of
 from pyro_regression.results.io import saving
 from pyro_regression.results.io.export import as_arviz, data_tree
 from pyro_regression.results.plots import checks, effect, estimates, fitted
-from pyro_regression.results.prediction import Kind, tail_of
+from pyro_regression.results.prediction import Kind
 from pyro_regression.results.result import Result
 from pyro_regression.results.unseen import regrouped
 from pyro_regression.results.validation import CrossValidation
@@ -65,7 +65,7 @@ class Fit(Result):
         the probability that the change exceeds `threshold`, which is by default that of no effect.
         """
         population = Population.of(self, x, by, data, groups, weights=weights, offset=offset, trials=trials)
-        return effects.contrast(population, x, values, kind, prob, threshold)
+        return effects.contrast(population, x, values, kind, prob=prob, threshold=threshold)
 
     def slope(
         self,
@@ -82,10 +82,10 @@ class Fit(Result):
     ) -> pd.DataFrame:
         """As `contrast`, for the average derivative of the mean response by `x`, through every term that reads it."""
         population = Population.of(self, x, by, data, groups, weights=weights, offset=offset, trials=trials)
-        return effects.slope(population, x, prob, threshold)
+        return effects.slope(population, x, prob=prob, threshold=threshold)
 
     def group_effects(self, factor: str | None = None, prob: float = 0.9) -> pd.DataFrame:
-        """The same for the effects of a grouping factor, by level and column. With one factor, it need not be named."""
+        """As `summary`, for a grouping factor's effects, by level and column. An only factor need not be named."""
         return report.group_effects(self, factor, prob)
 
     def predict(

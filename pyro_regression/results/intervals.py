@@ -27,6 +27,13 @@ NEGLIGIBLE_DOUBT = 0.1  # an sd of the linear predictor, in sds of the noise, th
 IN_EACH_TAIL, MOST_REPEATS = 200, 1000  # simulated responses, and how many of those one draw may give
 
 
+def tail_of(prob: float) -> float:
+    """The probability on each side of a central interval."""
+    if isinstance(prob, str) or not 0 < prob < 1:
+        raise ValueError(f"prob must lie between 0 and 1, as 0.9 does, not {prob!r}.")
+    return (1 - prob) / 2
+
+
 def intervals(predictor: Predictor, rows: Rows, kind: Kind, tail: float, seed: int) -> np.ndarray:
     """The quantiles at `tail` and at 1 − `tail`, in a last dimension."""
     draws_of, levels, family = predictor.of_kind(kind), (tail, 1 - tail), predictor.model.family

@@ -255,9 +255,3 @@ def amended(result: Tensor, where: Tensor, block: Block, compute: Callable[[Bloc
 
 def _trials(block: Block) -> dict[str, Tensor]:
     return {} if block.trials is None else {"trials": block.trials[:, None]}
-
-
-def tail_of(prob: float) -> float:
-    if isinstance(prob, str) or not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, as 0.9 does, not {prob!r}.")
-    return (1 - prob) / 2

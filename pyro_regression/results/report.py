@@ -12,7 +12,7 @@ from pyro_regression.alerts import listing
 from pyro_regression.model.terms import GroupEffects
 from pyro_regression.model.terms.intercept import Constant
 from pyro_regression.results.abridging import MOST_NON_ZERO, shown_rows
-from pyro_regression.results.prediction import tail_of
+from pyro_regression.results.intervals import tail_of
 from pyro_regression.results.result import Result
 from pyro_regression.tensors import PIECE_NUMBERS
 

@@ -43,7 +43,7 @@ def supplied(model: Model, samples: Any) -> Outcome:
     sites = drawn_sites(model, sampler, shape.numel())
     means = {name: x.mean(0) for name, x in sites.items()}
     if is_point:
-        report = Diagnostics("supplied", "point", None, 0, "cpu")
+        report = Diagnostics(guide="supplied", method="point", converged=None, steps=0, device="cpu")
         return Outcome({name: x[None, None] for name, x in means.items()}, means, [], report)
 
     if mcmc is not None and (divergences := mcmc.diagnostics().get("divergences")) is not None:
@@ -71,11 +71,11 @@ def _checked(chains: Sites, stats: Sites) -> Diagnostics:
         warn(f"These samples have not converged: R-hat is {r_hat:.2f}. Run the chains for longer.", ConvergenceWarning)
     divergences = int(stats["diverging"].sum()) if stats else None
     return Diagnostics(
-        "supplied",
-        "supplied",
-        False if has_failed or stuck else None,
-        0,
-        "cpu",
+        guide="supplied",
+        method="supplied",
+        converged=False if has_failed or stuck else None,
+        steps=0,
+        device="cpu",
         r_hat=r_hat,
         ess=ess,
         divergences=divergences,

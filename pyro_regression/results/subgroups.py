@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_regression.alerts import listing
-from pyro_regression.data import Data, Rows
+from pyro_regression.data import Data
 from pyro_regression.data.inputs import as_series
 from pyro_regression.data.labels import tidy
 from pyro_regression.data.tables import is_numeric
@@ -22,11 +22,11 @@ class Subgroups(NamedTuple):
     keys: pd.DataFrame  # a row for each subgroup, and a column for each variable
 
 
-def subgroups(variables: Variables, by: Data, count: int) -> Subgroups:
-    """`count` is how many rows the user's own data have. Without `by`, all the rows are one subgroup."""
+def subgroups(variables: Variables, by: Data) -> Subgroups:
+    """Without `by`, all the rows are one subgroup."""
     if by is None:
         return Subgroups(np.zeros(len(variables), int), pd.DataFrame(index=range(1)))
-    columns = label_columns(variables, by, count, "by")
+    columns = label_columns(variables, by, "by")
     for name, column in columns.items():
         if is_numeric(column) and not variables.is_factor(name) and column.nunique() > MOST_VALUES:
             columns[name] = _binned(column.to_numpy(float))
@@ -35,12 +35,12 @@ def subgroups(variables: Variables, by: Data, count: int) -> Subgroups:
     return Subgroups(grouped.ngroup().to_numpy(), keys.astype(object).map(tidy))
 
 
-def label_columns(variables: Variables, labels: Data, count: int, argument: str) -> dict[str, pd.Series]:
+def label_columns(variables: Variables, labels: Data, argument: str) -> dict[str, pd.Series]:
     """From a variable's name, a label for each row of the user's data, or a list or a frame of those."""
     columns: dict[str, pd.Series] = {}
-    for part in _parts(variables, labels, count):
+    for part in _parts(variables, labels):
         if not isinstance(part, str):
-            given = _of_these_rows(part, variables, count, argument)
+            given = _of_these_rows(part, variables, argument)
             name = argument if given.name is None else str(given.name)
             columns[f"{name} {len(columns) + 1}" if name in columns else name] = given
         elif variables.has(part):
@@ -57,18 +57,20 @@ def label_columns(variables: Variables, labels: Data, count: int, argument: str)
     return columns
 
 
-def _parts(variables: Variables, labels: Data, count: int) -> list[Data]:
+def _parts(variables: Variables, labels: Data) -> list[Data]:
     if isinstance(labels, pd.DataFrame):
         return [column for _, column in labels.items()]
     if not isinstance(labels, list | tuple) or not labels:
         return [labels]
-    are_names = all(isinstance(each, str) and (len(labels) != count or variables.has(each)) for each in labels)
+    are_names = all(
+        isinstance(each, str) and (len(labels) != variables.given_count or variables.has(each)) for each in labels
+    )
     return list(labels) if are_names or any(map(pd.api.types.is_list_like, labels)) else [labels]
 
 
-def _of_these_rows(labels: Data, variables: Variables, count: int, argument: str) -> pd.Series:
-    given = as_series(labels, argument, count)
-    rows: Rows | None = variables.fitted
+def _of_these_rows(labels: Data, variables: Variables, argument: str) -> pd.Series:
+    given = as_series(labels, argument, variables.given_count)
+    rows = variables.fitted
     if rows is not None:
         given = given.iloc[rows.origins]
     index = getattr(variables.whole, "index", None) if rows is None else rows.table.index

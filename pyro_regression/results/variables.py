@@ -16,6 +16,7 @@ from pyro_regression.data.structure import Groups
 from pyro_regression.data.tables import Table, is_frame, is_numeric
 from pyro_regression.hardware import CPU
 from pyro_regression.model import Model
+from pyro_regression.results.result import Result
 
 if TYPE_CHECKING:
     from pyro_regression.data.formula import Formula
@@ -31,15 +32,17 @@ class Variables:
     source: pd.DataFrame | Table
     positions: np.ndarray  # of the rows in `source`
     per_row: dict[str, np.ndarray]  # the weights, and the offset and trials unless the formula is to read them
+    given_count: int  # of the rows in the user's data, with any that were dropped or have no weight
     whole: Any = None  # the user's own frame, which may have more columns
     fitted: Rows | None = None  # the same rows, if they are training rows
 
     @classmethod
-    def of_training(cls, model: Model, rows: Rows) -> Self:
-        table = rows.table
+    def of_training(cls, fit: Result, rows: Rows) -> Self:
+        """For some or all of the fit's training rows."""
+        source = rows.table if rows.table.frame is None else rows.table.frame
         positions = np.arange(len(rows)) if rows.positions is None else rows.positions
         per_row = {name: x.numpy() for name, x in rows.vectors.items() if name in ("weights", "offset", "trials")}
-        return cls(model, table if table.frame is None else table.frame, positions, per_row, fitted=rows)
+        return cls(fit.model, source, positions, per_row, fit.sample.size + fit.sample.dropped, fitted=rows)
 
     @classmethod
     def of_data(cls, model: Model, data: Data, **per_row: Data) -> Self:
@@ -54,7 +57,7 @@ class Variables:
             vectors = {name: column.to_numpy() for name, column in columns.items()}
         if not len(source):
             raise ValueError("data has no rows to average over.")
-        return cls(model, source, np.arange(len(source)), vectors, whole=data if is_frame(data) else None)
+        return cls(model, source, np.arange(len(source)), vectors, len(source), whole=data if is_frame(data) else None)
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -9,6 +9,7 @@ If that leaves next to nothing unexplained, the regression gives the other draws
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -20,7 +21,8 @@ from torch.nn.functional import pad
 from pyro_regression.data import Block, Data, Rows
 from pyro_regression.data.structure import Groups, check_groups_choice
 from pyro_regression.hardware import CPU
-from pyro_regression.results.prediction import Predictor, tail_of
+from pyro_regression.results.intervals import tail_of
+from pyro_regression.results.prediction import Predictor
 from pyro_regression.results.report import summarised
 from pyro_regression.results.result import Result
 from pyro_regression.results.subgroups import Subgroups, subgroups
@@ -53,14 +55,13 @@ class Population:
         check_groups_choice(groups)
         if data is not None:
             variables = Variables.of_data(fit.model, data, **per_row)
-            count = len(variables)
         elif any(values is not None for values in per_row.values()):
             raise ValueError("weights, offset and trials describe the rows of data=; pass that too.")
         else:
             rows = fit.training_rows("Pass the rows to average over as data=.")
-            variables, count = Variables.of_training(fit.model, rows.counted()), len(rows) + rows.dropped
+            variables = Variables.of_training(fit, rows.counted())
         variables.require_known(x, *variables.in_the_offset)
-        return cls(fit, variables.with_offset_following(x), subgroups(variables, by, count), groups)
+        return cls(fit, variables.with_offset_following(x), subgroups(variables, by), groups)
 
     def rows(self, chunk: slice, x: str, values: object) -> Rows:
         return self.variables.rows(chunk, {x: values}, self.groups)
@@ -115,6 +116,13 @@ class Population:
         if not totals.all():
             raise ValueError("Every row of a subgroup has a weight of zero, or no trials; leave those rows out.")
         return (sums / totals[:, None]).unflatten(2, (len(predictor), classes))
+
+
+def check_table_arguments(prob: float, threshold: float | None) -> None:
+    """Those of `Population.table`, before the work that leads up to it."""
+    tail_of(prob)
+    if threshold is not None and not (isinstance(threshold, Real) and np.isfinite(threshold)):
+        raise ValueError(f"threshold must be a number, not {threshold!r}.")
 
 
 def _tiled(labels: pd.Index, times: int) -> pd.DataFrame:

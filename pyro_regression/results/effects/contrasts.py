@@ -1,10 +1,8 @@
 """The average mean response with a variable set to each of some values, against that at the first."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -12,11 +10,10 @@ from torch import Tensor
 from pyro_regression.alerts import listing
 from pyro_regression.data import Data
 from pyro_regression.data.labels import tidy
-from pyro_regression.families.links import LINKS
-from pyro_regression.results.effects.averages import Population
+from pyro_regression.families import Family
+from pyro_regression.results.checking import has_probabilities
+from pyro_regression.results.effects.averages import Population, check_table_arguments
 from pyro_regression.results.naming import names_of
-from pyro_regression.results.prediction import tail_of
-from pyro_regression.results.result import Result
 from pyro_regression.results.variables import Variables
 
 MOST_LEVELS = 100  # that are contrasted without being asked for. Each takes a pass over the rows
@@ -36,9 +33,10 @@ KINDS = {
 
 
 def contrast(
-    population: Population, x: str, values: Data, kind: str, prob: float, threshold: float | None
+    population: Population, x: str, values: Data, kind: str, *, prob: float, threshold: float | None
 ) -> pd.DataFrame:
-    _check(population.fit, kind, prob, threshold)
+    check_table_arguments(prob, threshold)
+    _check_kind(kind, population.fit.model.family, threshold)
     values = _default_values(population, x) if values is None else _checked_values(values)
 
     def compare(averages: Tensor) -> Tensor:
@@ -58,21 +56,13 @@ def contrast(
     return population.table(effects, names, prob, KINDS[kind].no_effect if threshold is None else threshold)
 
 
-def _check(fit: Result, kind: str, prob: float, threshold: float | None) -> None:
-    tail_of(prob)
+def _check_kind(kind: str, family: Family, threshold: float | None) -> None:
     if not isinstance(kind, str) or kind not in KINDS:
         raise ValueError(f"kind must be one of {listing(KINDS)}, not {kind!r}.")
-    family = fit.model.family
-    if kind == "odds_ratio" and LINKS[family.link].log_odds is None:
+    if kind == "odds_ratio" and not has_probabilities(family):
         raise ValueError(f"The mean of the {family.title} family is no probability, and has no odds. Use kind='ratio'.")
-    check_threshold(threshold)
     if threshold is not None and kind != "difference" and threshold <= 0:
         raise ValueError(f"threshold is itself a ratio, such as 1.01 for a lift of 1%, and cannot be {threshold}.")
-
-
-def check_threshold(threshold: float | None) -> None:
-    if threshold is not None and not (isinstance(threshold, Real) and np.isfinite(threshold)):
-        raise ValueError(f"threshold must be a number, not {threshold!r}.")
 
 
 def _checked_values(values: Data) -> list[Any]:
@@ -87,7 +77,7 @@ def _default_values(population: Population, x: str) -> list[Any]:
     """A factor's levels, or a number's quartiles. They are the training rows', if those are at hand."""
     fit, variables = population.fit, population.variables
     if variables.fitted is None and fit.rows is not None:
-        variables = Variables.of_training(fit.model, fit.training_rows().counted())
+        variables = Variables.of_training(fit, fit.training_rows().counted())
     values = variables.levels(x) if variables.is_discrete(x) else variables.quantiles(x, QUARTILES)
     if len(set(values)) < 2:
         raise ValueError(f"{x!r} is {values[0]!r} in most rows or all, so say what to contrast: values=[first, other].")

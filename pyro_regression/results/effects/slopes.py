@@ -15,17 +15,14 @@ from torch import Tensor
 from pyro_regression.data import Rows
 from pyro_regression.data.tables import is_numeric
 from pyro_regression.hardware import CPU
-from pyro_regression.results.effects.averages import Population
-from pyro_regression.results.effects.contrasts import check_threshold
-from pyro_regression.results.prediction import tail_of
+from pyro_regression.results.effects.averages import Population, check_table_arguments
 
 STEP = 1e-5  # of the variable's spread or, as log(x) needs, of its own size if that is less
 SMALLEST = 1e-6  # of the spread: a size below which rounding would swamp the step
 
 
-def slope(population: Population, x: str, prob: float, threshold: float | None) -> pd.DataFrame:
-    tail_of(prob)
-    check_threshold(threshold)
+def slope(population: Population, x: str, *, prob: float, threshold: float | None) -> pd.DataFrame:
+    check_table_arguments(prob, threshold)
     variables = population.variables
     if variables.is_factor(x) or not is_numeric(variables.column(x)):
         raise ValueError(f"The model takes {x!r} as levels, which have no slope. Use contrast({x!r}).")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MOST_NUMBERS = 200_000_000  # draws × rows in one array, which ArviZ copies several times
 DRAWS = ("chain", "draw")
 
-Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # each with its dimensions
+Arrays = dict[str, tuple[tuple[str, ...], np.ndarray]]  # each with its dimensions
 
 
 def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predictive: bool = False) -> "xarray.DataTree":
@@ -29,7 +29,7 @@ def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predict
         needs_design = log_likelihood or predictive  # the vectors are the fit's own, whatever has become of X
         rows = (fit.training_rows() if needs_design or fit.rows is None else fit.rows).counted()
         labels["row"] = rows.origins
-        vectors: Variables = {name: (("row",), vector.numpy().copy()) for name, vector in rows.vectors.items()}
+        vectors: Arrays = {name: (("row",), vector.numpy().copy()) for name, vector in rows.vectors.items()}
         groups["observed_data"] = {"y": vectors.pop("y")}
         if vectors:
             groups["constant_data"] = vectors
@@ -48,7 +48,7 @@ def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predict
         values = predictor.draws(rows, "response", fit.seed)
         groups["posterior_predictive"] = {"y": ((*DRAWS, "row"), values.reshape(shape))}
 
-    def dataset(variables: Variables) -> xarray.Dataset:
+    def dataset(variables: Arrays) -> xarray.Dataset:
         data = xarray.Dataset(variables)
         coordinates = {dim: labels.get(dim, np.arange(size)) for dim, size in data.sizes.items()}
         return data.assign_coords(coordinates).assign_attrs(inference_library="pyro_regression")
@@ -56,10 +56,10 @@ def data_tree(fit: Result, observed: bool, log_likelihood: bool = False, predict
     return xarray.DataTree.from_dict({name: dataset(variables) for name, variables in groups.items()})
 
 
-def _posterior(fit: Result) -> tuple[Variables, dict[Any, Any]]:
+def _posterior(fit: Result) -> tuple[Arrays, dict[Any, Any]]:
     """A variable for each reported site, except that labelled ones are stacked. And the dimensions' labels."""
     sites, layout = fit.joint_sites, fit.model.layout
-    variables: Variables = {}
+    variables: Arrays = {}
     labels: dict[Any, Any] = {}
     for parameter in layout.reported:
         dimension = f"{parameter.name}_term" if parameter.columns else parameter.plate

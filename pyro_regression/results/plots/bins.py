@@ -7,7 +7,6 @@ import numpy as np
 from pyro_regression.data import Rows
 from pyro_regression.data.labels import values_of
 from pyro_regression.families import Family
-from pyro_regression.families.links import LINKS
 from pyro_regression.results.plots.canvas import sampled
 from pyro_regression.results.result import Result
 
@@ -15,11 +14,6 @@ MOST_ROWS, ENOUGH_DRAWS = 200_000, 400  # for the fitted means of a plot
 ROWS_IN_A_BIN, EVENTS_IN_A_BIN = 30, 8  # on average, at least
 ERRORS = 2  # standard errors to each side
 MANY_ZEROS = 0.05  # of the rows
-
-
-def has_probabilities(family: Family) -> bool:
-    """Whether its mean, for one trial, is one."""
-    return LINKS[family.link].log_odds is not None
 
 
 def are_events(family: Family, rows: Rows) -> bool:

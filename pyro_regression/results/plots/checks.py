@@ -7,9 +7,9 @@ import numpy as np
 
 from pyro_regression.data import Data, Rows
 from pyro_regression.data.labels import labelled, values_of
-from pyro_regression.results.checking import is_censored
+from pyro_regression.results.checking import has_probabilities, is_censored
 from pyro_regression.results.naming import names_of
-from pyro_regression.results.plots.bins import has_probabilities, response_label
+from pyro_regression.results.plots.bins import response_label
 from pyro_regression.results.plots.canvas import add_legend, axes_for, literal, name_levels, named, show_range
 from pyro_regression.results.plots.distributions import BAND, LEVELS, bin_edges, class_shares, histograms, tail_curves
 from pyro_regression.results.result import Result
@@ -36,13 +36,13 @@ def plot_ppc(fit: Result, statistic: Statistic | None = None, by: Data = None, *
 
     With `by`, the statistic within each subgroup. It is then by default the mean, or each class's share.
     """
-    posterior, every_row = fit.posterior("replicates"), fit.training_rows()
-    rows = every_row.counted()
+    posterior = fit.posterior("replicates")
+    rows = fit.training_rows().counted()
     if statistic is not None and not callable(statistic):
         raise TypeError(f"statistic must be a function such as np.std, not {statistic!r}. Subgroups are given as by=.")
     if statistic is not None and is_censored(rows):
         raise ValueError("A statistic would take each censored row's bound for its value. Call plot_ppc() without one.")
-    codes, keys = subgroups(Variables.of_training(fit.model, rows), by, len(every_row) + every_row.dropped)
+    codes, keys = subgroups(Variables.of_training(fit, rows), by)
     repeats = _repeats(rows)
     rows = rows if repeats is None else rows.take(repeats)
     few = posterior.thinned(min(MOST_REPLICATES, max(REPLICATE_NUMBERS // len(rows), FEWEST_REPLICATES)))
@@ -159,7 +159,7 @@ def _curves_by_subgroup(
         raise ValueError(f"Censored rows need a curve for each subgroup, so at most {MOST_CURVES}, not {len(members)}.")
     (is_exact, side), ax = _censoring(data.rows), axes_for(ax)
     for at, (name, own) in enumerate(members.items()):
-        tail_curves(ax, data.y[0, own], data.y[1:, own], is_exact[own], side, (name, f"C{at}"))
+        tail_curves(ax, data.y[0, own], data.y[1:, own], is_exact[own], side, level=(name, f"C{at}"))
     ax.set_xlabel(literal(fit.model.response))
     add_legend(ax, f"{title}: data (Kaplan–Meier)\nand {BAND}", ceiling=1)
     return ax

@@ -59,6 +59,7 @@ def tail_curves(
     replicates: np.ndarray,
     is_exact: np.ndarray,
     side: int,
+    *,
     level: tuple[str, str] | None = None,
 ) -> None:
     """The data's curve is Kaplan and Meier's, which allows for their censoring. The replicates have none.

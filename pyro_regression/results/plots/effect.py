@@ -7,9 +7,9 @@ import pandas as pd
 
 from pyro_regression.data import Rows
 from pyro_regression.families.links import LINKS
-from pyro_regression.results.checking import is_censored
-from pyro_regression.results.intervals import intervals
-from pyro_regression.results.plots.bins import Averages, Fitted, are_events, for_bins, has_probabilities, response_label
+from pyro_regression.results.checking import has_probabilities, is_censored
+from pyro_regression.results.intervals import intervals, tail_of
+from pyro_regression.results.plots.bins import Averages, Fitted, are_events, for_bins, response_label
 from pyro_regression.results.plots.canvas import (
     MOST_POINTS,
     add_legend,
@@ -22,7 +22,6 @@ from pyro_regression.results.plots.canvas import (
     show_range,
 )
 from pyro_regression.results.plots.grid import MOST_CURVES, MOST_LEVELS, Grid
-from pyro_regression.results.prediction import tail_of
 from pyro_regression.results.result import Result
 from pyro_regression.results.unseen import regrouped
 from pyro_regression.results.variables import Variables
@@ -31,18 +30,28 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")]  # a line and a marker, where colours are the classes'
-CLASS_DODGE = 0.15  # of the distance between two levels, over which the classes are spread
+CURVE_DODGE, CLASS_DODGE = 0.7, 0.15  # of the distance between two levels, over which curves and classes are spread
 MARKERS = {0: "o", 1: "^", -1: "v"}  # by censoring
 ROWS = "rows"  # marks their scatters
 BESIDE_THE_MEAN = 0.2  # of the distance between two levels, at which their averages are drawn
 BINS = 12  # along each curve
 
 
+class _Band(NamedTuple):
+    """How an interval is drawn."""
+
+    alpha: float  # of a band along a number
+    width: float  # of the bars along levels
+
+
+MEAN_BAND, NEW_ROW_BAND, CLASS_BAND = _Band(0.3, 3.5), _Band(0.13, 1.2), _Band(0.2, 2.0)
+
+
 class _Curve(NamedTuple):
     number: int
     positions: np.ndarray
-    rows: Rows  # with the effects of only those grouping factors that are shown
     mean: np.ndarray
+    bounds: np.ndarray | None  # of the mean, if it has a band
     name: str | None  # where it is one of several
 
     @property
@@ -58,23 +67,28 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
     are shown as averages in bins, and classes as a curve each for their probability.
     """
     rows, family, tail = for_bins(fit.training_rows()), fit.model.family, tail_of(prob)
-    grid = Grid.of(Variables.of_training(fit.model, rows), x, by)
+    grid = Grid.of(Variables.of_training(fit, rows), x, by)
     most = len(STYLES) if family.labels else MOST_LEVELS
     if len(grid.curves) > most:
         raise ValueError(f"by={by!r} has {len(grid.curves):,} values, but at most {most} curves can be told apart.")
-    is_crowded, has_bins = len(grid.curves) > MOST_CURVES, are_events(family, rows) and not is_censored(rows)
+    is_crowded = len(grid.curves) > MOST_CURVES
+    has_bins = are_events(family, rows) and not is_censored(rows)
+    has_bands = not (fit.is_point or is_crowded)
 
-    ax, curves = axes_for(ax), [_curve(fit, grid, number) for number in range(len(grid.curves))]
+    ax = axes_for(ax)
+    curves = [_curve(fit, grid, number, tail if has_bands else None) for number in range(len(grid.curves))]
     reach = [curve.mean for curve in curves]
     if not has_bins:
         reach.append(_draw_rows(ax, fit, grid, rows, curves))
     elif not family.labels and not is_crowded:
         reach += _draw_bins(ax, fit, grid, rows, curves)
     for curve in curves:
-        has_bands = not (fit.is_point or is_crowded)
-        bounds = intervals(fit.predictor, curve.rows, "mean", tail, fit.seed) if has_bands else None
-        (_draw_classes if family.labels else _draw_mean)(ax, fit, grid, curve, bounds, prob)
-        reach += [] if bounds is None else [np.minimum(bounds, _highest_shown(fit, curve))]
+        if family.labels:
+            _draw_classes(ax, grid, curve, fit.classes)
+        else:
+            _draw_mean(ax, grid, curve, prob)
+        if curve.bounds is not None:
+            reach.append(np.minimum(curve.bounds, _highest_shown(fit, curve)))
     if by is None and not (fit.is_point or has_bins):
         reach.append(np.minimum(_draw_new_row(ax, fit, grid, curves[0], prob), _highest_shown(fit, curves[0])))
 
@@ -91,12 +105,15 @@ def plot_effect(fit: Result, x: str, by: str | None = None, prob: float = 0.9, *
     return ax
 
 
-def _curve(fit: Result, grid: Grid, number: int) -> _Curve:
+def _curve(fit: Result, grid: Grid, number: int, tail: float | None) -> _Curve:
+    """With the effects of only those grouping factors that are shown. Without a `tail` it has no band."""
     positions, count = grid.values, len(grid.curves)
     if grid.is_discrete:
-        positions = np.arange(len(grid.values)) + 0.7 * (number - (count - 1) / 2) / count
+        positions = np.arange(len(grid.values)) + CURVE_DODGE * (number - (count - 1) / 2) / count
     rows = regrouped(fit.model, grid.rows(number), "zero", grid.factors)
-    return _Curve(number, positions, rows, fit.expected(rows), None if grid.by is None else named(grid.curves[number]))
+    bounds = None if tail is None else intervals(fit.predictor, rows, "mean", tail, fit.seed)
+    name = None if grid.by is None else named(grid.curves[number])
+    return _Curve(number, positions, fit.expected(rows), bounds, name)
 
 
 def _highest_shown(fit: Result, curve: _Curve) -> float:
@@ -122,20 +139,12 @@ def _count_hidden_rows(ax: "Axes") -> None:
         ax.annotate(note, (1, 1), (-3, -3), "axes fraction", "offset points", ha="right", va="top", fontsize="x-small")
 
 
-def _places(grid: Grid) -> np.ndarray:
-    """Of the training rows along x: their values, or their levels' numbers."""
-    column = grid.variables.column(grid.x)
-    if not grid.is_discrete:
-        return column.to_numpy(float)
-    return pd.Index(grid.values, dtype=object).get_indexer(pd.Index(column, dtype=object))
-
-
 def _draw_rows(ax: "Axes", fit: Result, grid: Grid, rows: Rows, curves: list[_Curve]) -> np.ndarray:
     """y as it would be at the curves' offset, where the link allows that. Returns the range of its bulk."""
     y, link = rows.vectors["y"], fit.model.family.link
     if (offset := rows.vectors.get("offset")) is not None and link in ("identity", "log"):
         y = LINKS[link].inverse(LINKS[link].function(y) + grid.per_row["offset"] - offset)
-    rng, places, values = np.random.default_rng(0), _places(grid), y.numpy()
+    rng, places, values = np.random.default_rng(0), grid.places(), y.numpy()
     is_drawn = rng.permutation(len(rows)) < MOST_POINTS
     censored = rows.vectors["censored"].numpy() if "censored" in rows.vectors else np.zeros(len(rows))
     for curve in curves:
@@ -154,7 +163,7 @@ def _draw_rows(ax: "Axes", fit: Result, grid: Grid, rows: Rows, curves: list[_Cu
 @np.errstate(divide="ignore", invalid="ignore")  # a bin whose fitted mean is at its limit is left out
 def _draw_bins(ax: "Axes", fit: Result, grid: Grid, rows: Rows, curves: list[_Curve]) -> list[np.ndarray]:
     """Each lies as far from its curve, by odds or by ratio, as its rows do from their fitted means. Returns them."""
-    (fitted,), places, family = Fitted.of(fit, rows), _places(grid), fit.model.family
+    (fitted,), places, family = Fitted.of(fit, rows), grid.places(), fit.model.family
     is_inside = (
         np.full(len(rows), True) if grid.is_discrete else (places >= grid.values[0]) & (places <= grid.values[-1])
     )
@@ -178,38 +187,37 @@ def _draw_bins(ax: "Axes", fit: Result, grid: Grid, rows: Rows, curves: list[_Cu
     return averages
 
 
-def _draw_mean(ax: "Axes", fit: Result, grid: Grid, curve: _Curve, bounds: np.ndarray | None, prob: float) -> None:
+def _draw_mean(ax: "Axes", grid: Grid, curve: _Curve, prob: float) -> None:
     marker = "o" if grid.is_discrete else "-"
     ax.plot(curve.positions, curve.mean, marker, color=curve.colour, label=curve.name or "mean", zorder=3)
-    if bounds is not None:
+    if curve.bounds is not None:
         label = f"{prob:.0%} interval of the mean" if curve.name is None else ""
-        _draw_band(ax, grid, curve.positions, bounds, 0.3, 3.5, color=curve.colour, label=label)
+        _draw_band(ax, grid, curve.positions, curve.bounds, MEAN_BAND, color=curve.colour, label=label)
 
 
 def _draw_new_row(ax: "Axes", fit: Result, grid: Grid, curve: _Curve, prob: float) -> np.ndarray:
     rows = regrouped(fit.model, grid.rows(curve.number), "new", grid.factors)
     bounds = intervals(fit.predictor, rows, "response", tail_of(prob), fit.seed)
     label = f"{prob:.0%} interval of a new row"
-    _draw_band(ax, grid, curve.positions, bounds, 0.13, 1.2, color=curve.colour, label=label)
+    _draw_band(ax, grid, curve.positions, bounds, NEW_ROW_BAND, color=curve.colour, label=label)
     return bounds
 
 
-def _draw_classes(ax: "Axes", fit: Result, grid: Grid, curve: _Curve, bounds: np.ndarray | None, prob: float) -> None:
+def _draw_classes(ax: "Axes", grid: Grid, curve: _Curve, classes: pd.Index) -> None:
     """Each class's probability, with its interval."""
     line, marker = STYLES[curve.number]
-    for at, label in enumerate(fit.classes):
+    for at, label in enumerate(classes):
         name, colour = named(label) if curve.name is None else f"{curve.name}: {named(label)}", f"C{at}"
-        positions = curve.positions + (CLASS_DODGE * (at / (len(fit.classes) - 1) - 0.5) if grid.is_discrete else 0)
+        positions = curve.positions + (CLASS_DODGE * (at / (len(classes) - 1) - 0.5) if grid.is_discrete else 0)
         ax.plot(positions, curve.mean[:, at], marker if grid.is_discrete else line, color=colour, label=name, zorder=3)
-        if bounds is not None:
-            _draw_band(ax, grid, positions, bounds[:, at], 0.2, 2.0, color=colour, label="")
+        if curve.bounds is not None:
+            _draw_band(ax, grid, positions, curve.bounds[:, at], CLASS_BAND, color=colour, label="")
 
 
 def _draw_band(
-    ax: "Axes", grid: Grid, at: np.ndarray, bounds: np.ndarray, alpha: float, width: float, *, color: str, label: str
+    ax: "Axes", grid: Grid, at: np.ndarray, bounds: np.ndarray, band: _Band, *, color: str, label: str
 ) -> None:
-    """A band of this `alpha` or, along levels, bars of this `width`."""
     if grid.is_discrete:
-        ax.vlines(at, *bounds.T, color=color, linewidth=width, label=label)
+        ax.vlines(at, *bounds.T, color=color, linewidth=band.width, label=label)
     else:
-        ax.fill_between(at, *bounds.T, color=color, alpha=alpha, linewidth=0, label=label)
+        ax.fill_between(at, *bounds.T, color=color, alpha=band.alpha, linewidth=0, label=label)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from pyro_regression.alerts import listing
 from pyro_regression.hardware import CPU
+from pyro_regression.results.intervals import tail_of
 from pyro_regression.results.plots.canvas import MOST_POINTS, axes_for, literal, panels_for, sampled
-from pyro_regression.results.prediction import tail_of
 from pyro_regression.results.report import columns_of, group_effects, grouping_factor
 from pyro_regression.results.result import Result
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MOST_COEFFICIENTS = 40
 MOST_LEVELS = 400
+TINY = 1e-300  # keeps an sd of zero from dividing
 
 
 def plot_coef(
@@ -40,13 +41,9 @@ def plot_coef(
     if coef.empty:
         raise ValueError("This model has no coefficients to plot; its intercept is in summary().")
     if names is not None:
-        names = [names] if isinstance(names, str) else names
-        known = {name: [at] for at, name in enumerate(titles)} | _main_columns(fit)
-        if unknown := [name for name in names if name not in known]:
-            raise ValueError(f"There is no coefficient {listing(unknown)}; the names are {listing(known, 50)}.")
-        chosen = np.array([at for name in names for at in known[name]], int)
+        chosen = _places_of([names] if isinstance(names, str) else names, titles, fit)
     else:
-        distance = coef.abs().to_numpy() / (1 if fit.is_point else draws.std((0, 1)) + 1e-300)
+        distance = coef.abs().to_numpy() / (1 if fit.is_point else draws.std((0, 1)) + TINY)
         plain = np.flatnonzero(~np.concatenate([term.is_in_a_smooth.cpu().numpy() for term in terms]))
         chosen = np.sort(plain[distance[plain].argsort()[-MOST_COEFFICIENTS:]])
         if len(chosen) < len(plain):
@@ -63,6 +60,14 @@ def plot_coef(
     ax.set_yticks(heights, [literal(name) + words for name, words in zip(coef.index[chosen], per, strict=True)])
     ax.set(xlabel=label, ylim=(-len(chosen) + 0.4, 0.6))
     return ax
+
+
+def _places_of(names: Sequence[str], titles: list[str], fit: Result) -> np.ndarray:
+    """Among the coefficients' `titles`. A name may also be a feature's or a term's."""
+    known = {name: [at] for at, name in enumerate(titles)} | _main_columns(fit)
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"There is no coefficient {listing(unknown)}; the names are {listing(known, 50)}.")
+    return np.array([at for name in names for at in known[name]], int)
 
 
 def _round_steps(fit: Result, chosen: np.ndarray) -> np.ndarray:

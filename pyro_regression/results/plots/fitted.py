@@ -4,16 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyro_regression.results.checking import is_censored, require_measured
-from pyro_regression.results.plots.bins import (
-    ERRORS,
-    Averages,
-    Fitted,
-    are_events,
-    for_bins,
-    has_probabilities,
-    response_label,
-)
+from pyro_regression.results.checking import has_probabilities, is_censored, require_measured
+from pyro_regression.results.plots.bins import ERRORS, Averages, Fitted, are_events, for_bins, response_label
 from pyro_regression.results.plots.canvas import (
     MOST_POINTS,
     add_legend,

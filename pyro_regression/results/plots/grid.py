@@ -59,6 +59,11 @@ class Grid:
         frame = pd.DataFrame({name: self.variables.as_column(name, own, index) for name, own in columns.items()})
         return self.variables.model.new_rows(frame, "fitted", **self.per_row)
 
+    def places(self) -> np.ndarray:
+        """Of the training rows along x: their values, or their levels' numbers."""
+        column = self.variables.column(self.x)
+        return _level_numbers(column, self.values) if self.is_discrete else column.to_numpy(float)
+
     def held_in_words(self) -> str:
         model = self.variables.model
         read = self.held.keys() if model.formula is None else {x for e in model.formula.predictors for x in e.columns}
@@ -85,9 +90,13 @@ def _curves(variables: Variables, by: str) -> tuple[list[Any], np.ndarray]:
     column = variables.column(by)
     if variables.is_discrete(by) or column.nunique() <= MOST_CURVES:
         levels = variables.levels(by)
-        return levels, pd.Index(levels, dtype=object).get_indexer(pd.Index(column, dtype=object))
+        return levels, _level_numbers(column, levels)
     curves = np.unique(variables.quantiles(by, QUANTILES))
     return curves.tolist(), np.searchsorted((curves[1:] + curves[:-1]) / 2, column.to_numpy(float))
+
+
+def _level_numbers(column: pd.Series, levels: list[Any]) -> np.ndarray:
+    return pd.Index(levels, dtype=object).get_indexer(pd.Index(column, dtype=object))
 
 
 def _typical(variables: Variables, name: str) -> Any:

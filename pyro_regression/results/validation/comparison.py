@@ -33,7 +33,10 @@ def compare(fits: Mapping[str, Any], *, progress: bool = True) -> pd.DataFrame:
             for name, each in given.items()
         }
     )
-    results = {name: loo(each, False, progress) if isinstance(each, Result) else each for name, each in given.items()}
+    results = {
+        name: loo(each, refit=False, show_progress=progress) if isinstance(each, Result) else each
+        for name, each in given.items()
+    }
     groups = _shared_groups(results)
     best = max(results.values(), key=lambda scores: scores.elpd)
     table = pd.DataFrame(

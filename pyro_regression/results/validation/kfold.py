@@ -17,18 +17,17 @@ from pyro_regression.results.validation.scores import CrossValidation, Responses
 from pyro_regression.results.variables import Variables
 
 
-def kfold(fit: Result, k: int, groups: Data, seed: int, shown: bool) -> CrossValidation:
+def kfold(fit: Result, k: int, groups: Data, seed: int, show_progress: bool) -> CrossValidation:
     if not isinstance(k, Integral) or k < 2:
         raise ValueError(f"k must be a whole number of folds from 2 up, not {k!r}.")
-    every_row = fit.training_rows()
-    rows = every_row.counted()
-    units = np.arange(len(rows)) if groups is None else _codes(fit, rows, groups, len(every_row) + every_row.dropped)
+    rows = fit.training_rows().counted()
+    units = np.arange(len(rows)) if groups is None else _codes(fit, rows, groups)
     if not units.any():
         raise ValueError(f"There is only one {'row' if groups is None else 'group'}, so none can be held out.")
     folds = _dealt(units, int(k), checked_seed(seed))
 
     elpd, count = np.empty(len(rows)), folds.max() + 1
-    with Progress(shown) as progress:
+    with Progress(show_progress) as progress:
         progress.stage("Refitting without each fold", count)
         for fold in range(count):
             held_out, others = np.flatnonzero(folds == fold), rows.take(np.flatnonzero(folds != fold))
@@ -44,13 +43,13 @@ def kfold(fit: Result, k: int, groups: Data, seed: int, shown: bool) -> CrossVal
     )
 
 
-def _codes(fit: Result, rows: Rows, groups: Data, count: int) -> np.ndarray:
+def _codes(fit: Result, rows: Rows, groups: Data) -> np.ndarray:
     """In the order of their first rows, so that the same groups get the same folds however they are labelled."""
     starts = {grouping.name: grouping.start for grouping in fit.model.groupings}
     if isinstance(groups, str) and groups in starts:
         codes = rows.column(starts[groups])
     else:
-        labels = pd.DataFrame(label_columns(Variables.of_training(fit.model, rows), groups, count, "groups"))
+        labels = pd.DataFrame(label_columns(Variables.of_training(fit, rows), groups, "groups"))
         codes = labels.groupby(list(labels), observed=True, sort=False).ngroup().to_numpy()
     return pd.factorize(codes)[0]
 

@@ -40,12 +40,12 @@ LEAST_OVERLAP = 0.03  # of two fits' draws, at which the bridge between them has
 MOST_HALVINGS = 8  # of the row's weight
 
 
-def loo(fit: Result, refit: bool, shown: bool) -> CrossValidation:
+def loo(fit: Result, refit: bool, show_progress: bool) -> CrossValidation:
     predictor = fit.posterior("LOO")
     if len(predictor) < FEWEST_FOR_LOO:
         raise ValueError(f"LOO needs at least {FEWEST_FOR_LOO} draws, but this fit has {len(predictor)}.")
     rows, limit = fit.training_rows().counted(), good_k(len(predictor))
-    with Progress(shown) as progress:
+    with Progress(show_progress) as progress:
         progress.stage("Leaving out each row", len(rows))
         elpd, k, within = _by_importance(fit, rows, progress).T
         is_influential = (k > DOUBTFUL_K) & (within - elpd > INFLUENTIAL)
