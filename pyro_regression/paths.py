@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,13 @@ import torch
 
 from pyro_regression.alerts import listing, warn
 from pyro_regression.data import Data, Moments, Rows
-from pyro_regression.data.folds import make_folds
+from pyro_regression.data.folds import Fold, make_folds
 from pyro_regression.data.inputs import Missing
 from pyro_regression.data.streams import is_stream
 from pyro_regression.families import Family, Gaussian, as_family
 from pyro_regression.inference import Settings
 from pyro_regression.inference.placement import place, working_on
+from pyro_regression.model import Sites
 from pyro_regression.model.prior_dict import known_names
 from pyro_regression.penalized.problems import Objective, Problem
 from pyro_regression.penalized.validation import mean_deviance, problems
@@ -72,55 +73,103 @@ def fit_path(
     """
     l1_ratio = _l1_ratio(prior, l1_ratio)
     family = _without_parameters(as_family(family, link))
-    alphas = _checked(alphas)
+    alphas = _checked_alphas(alphas)
     inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials)
     formula = inputs.formula(family, fit_intercept)
+    _refuse_learned_scales(formula)
+    has_intercept = fit_intercept if formula is None else formula.has_intercept
+    objective = Objective(family, l1_ratio, has_intercept, standardize)
+
+    rows = _rows(inputs, formula, family)
+    if formula is not None and isinstance(groups, str):
+        groups = inputs.y[groups]  # the formula's frame
+    with working_on(rows):
+        folds = _folds(cv, rows, groups, family)
+        placed, device = place(rows, device)
+        objective = _with_unpenalized(objective, unpenalized, placed, device)
+        solution = _solve(objective, rows, folds, alphas, placed=placed, device=device, progress=progress)
+    _warn_if_still_falling(solution.fold_errors)
+    return _as_path(solution, _FitAt(objective, rows.kept(), formula, solution.units.cpu(), str(device)))
+
+
+class _Solution(NamedTuple):
+    alphas: torch.Tensor
+    prior_scales: torch.Tensor  # that amount to each alpha
+    sites: Sites  # on all the rows, with a row for each alpha
+    units: torch.Tensor  # of the columns
+    fold_errors: np.ndarray  # (alpha, fold)
+
+
+def _solve(
+    objective: Objective,
+    rows: Rows,
+    folds: list[Fold],
+    alphas: int | np.ndarray,
+    *,
+    placed: Rows,
+    device: torch.device,
+    progress: bool,
+) -> _Solution:
+    """On all the rows, and then in each fold. `placed` are the same rows, for work on `device`."""
+    each = problems(objective, placed, folds, device)
+    whole = next(each)
+    grid = _grid(objective, whole, rows, alphas) if isinstance(alphas, int) else whole.gradient.new_tensor(alphas)
+    penalties = _penalties(objective, grid, rows)
+    errors = []
+    with Progress(progress) as bar:
+        bar.stage("Solving at each penalty, in each fold", len(grid) * (1 + len(folds)))
+        sites = whole.solve(penalties, TIGHT, bar.tick)
+        for problem, (train, test) in zip(each, folds, strict=True):
+            found = problem.solve(_penalties(objective, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.tick)
+            errors.append(mean_deviance(placed.take(test).counted(), objective.family, moved(found, device)).tolist())
+    fold_errors = np.reshape(errors, (len(folds), len(grid))).T
+    return _Solution(grid, objective.scale_of(penalties), sites, whole.units, fold_errors)
+
+
+def _warn_if_still_falling(fold_errors: np.ndarray) -> None:
+    if not fold_errors.size:
+        return
+    curve = fold_errors.mean(1)
+    if len(curve) > 2 and curve.argmin() == len(curve) - 1 and curve[-1] < STILL_FALLING * curve[-2]:
+        warn("The validation error is still falling at the smallest alpha; pass alphas= that go lower.")
+
+
+def _as_path(solution: _Solution, fit_at: "_FitAt") -> Path:
+    index = pd.Index(solution.alphas.tolist(), name="alpha")
+    return Path(
+        alphas=index.to_numpy(copy=True),
+        prior_scales=solution.prior_scales.cpu().numpy(),
+        coefs=pd.DataFrame(solution.sites["coef"].cpu().numpy(), index, pd.Index(fit_at.rows.names, name="feature")),
+        intercepts=solution.sites["intercept"].cpu().numpy(),
+        fold_errors=solution.fold_errors,
+        error_name="mean squared error" if fit_at.objective.family.least_squares else "mean deviance",
+        fit_at=fit_at,
+    )
+
+
+def _refuse_learned_scales(formula: "Formula | None") -> None:
     if formula is not None and (formula.groups or formula.has_smooths):
         raise ValueError(
             "A path has one penalty for all its columns, but group effects and smooths each have a scale of their "
             "own. Use pr.fit, where prior=pr.Laplace(scale='learn') shrinks the other columns."
         )
-    has_intercept = fit_intercept if formula is None else formula.has_intercept
-    objective = Objective(family, l1_ratio, has_intercept, standardize)
 
-    if is_stream(X):
+
+def _rows(inputs: Inputs, formula: "Formula | None", family: Family) -> Rows:
+    if is_stream(inputs.X):
         raise TypeError("A path needs its rows in memory, not a source of blocks.")
     rows = inputs.rows(formula, family, Settings())
-    groups = inputs.y[groups] if formula is not None and isinstance(groups, str) else groups
     Settings().check_size(rows, family)
-    with working_on(rows):
-        if not rows.names:
-            raise ValueError("A path needs at least one column.")
-        folds = make_folds(cv, rows, groups, stratify=family.takes_labels)
-        if not all(rows.take(part).observations for fold in folds for part in fold):
-            raise ValueError("A fold has no rows of positive weight to train or to validate on; use fewer folds.")
-        placed, device = place(rows, device)
-        objective = _with_unpenalized(objective, unpenalized, placed, device)
-        each = problems(objective, placed, folds, device)
-        whole = next(each)
-        grid = _grid(objective, whole, rows, alphas) if isinstance(alphas, int) else whole.gradient.new_tensor(alphas)
+    if not rows.names:
+        raise ValueError("A path needs at least one column.")
+    return rows
 
-        with Progress(progress) as bar:
-            bar.stage("Solving at each penalty, in each fold", len(grid) * (1 + len(folds)))
-            sites = whole.solve(_penalties(objective, grid, rows), TIGHT, bar.tick)
-            errors = []
-            for problem, (train, test) in zip(each, folds, strict=True):
-                found = problem.solve(_penalties(objective, grid, rows.take(train)), ENOUGH_TO_VALIDATE, bar.tick)
-                errors.append(mean_deviance(placed.take(test).counted(), family, moved(found, device)).tolist())
 
-    curve = np.mean(errors, axis=0) if errors else np.zeros(1)
-    if len(curve) > 2 and curve.argmin() == len(curve) - 1 and curve[-1] < STILL_FALLING * curve[-2]:
-        warn("The validation error is still falling at the smallest alpha; pass alphas= that go lower.")
-    index = pd.Index(grid.tolist(), name="alpha")
-    return Path(
-        alphas=index.to_numpy(copy=True),
-        prior_scales=objective.scale_of(_penalties(objective, grid, rows)).cpu().numpy(),
-        coefs=pd.DataFrame(sites["coef"].cpu().numpy(), index, pd.Index(rows.names, name="feature")),
-        intercepts=sites["intercept"].cpu().numpy(),
-        fold_errors=np.reshape(errors, (len(folds), len(grid))).T,
-        error_name="mean squared error" if family.least_squares else "mean deviance",
-        fit_at=_FitAt(objective, rows.kept(), formula, whole.units.cpu(), str(device)),
-    )
+def _folds(cv: Any, rows: Rows, groups: Data, family: Family) -> list[Fold]:
+    folds = make_folds(cv, rows, groups, stratify=family.takes_labels)
+    if not all(rows.take(part).observations for fold in folds for part in fold):
+        raise ValueError("A fold has no rows of positive weight to train or to validate on; use fewer folds.")
+    return folds
 
 
 def _l1_ratio(prior: str, given: float | None) -> float:
@@ -163,7 +212,7 @@ def _without_parameters(family: Family) -> Family:
     return family
 
 
-def _checked(alphas: Data) -> int | np.ndarray:
+def _checked_alphas(alphas: Data) -> int | np.ndarray:
     if alphas is None or (isinstance(alphas, Integral) and int(alphas) > 0):
         return int(alphas or ALPHAS)
     values = np.unique(numbers(alphas, "alphas"))[::-1].copy()
@@ -180,9 +229,8 @@ def _penalties(objective: Objective, alphas: torch.Tensor, rows: Rows) -> torch.
 def _grid(objective: Objective, problem: Problem, rows: Rows, count: int) -> torch.Tensor:
     """From where every coefficient is zero, or nearly, down to where the penalty hardly matters."""
     if objective.l1_ratio:
-        largest = (
-            float(problem.gradient.abs().max()) / (rows.observations * objective.l1_ratio) * CLEAR_OF_ROUNDING or 1.0
-        )
+        first_entry = float(problem.gradient.abs().max()) / (rows.observations * objective.l1_ratio)
+        largest = first_entry * CLEAR_OF_ROUNDING or 1.0
         smallest = largest * LASSO_RANGE
     else:
         diagonal = problem.hessian_diagonal
