@@ -15,6 +15,7 @@ from pyro_regression.hardware import CPU, choose_device, choose_dtype
 from pyro_regression.inference import Built, Settings, default_model
 from pyro_regression.inference.placement import Placed, working_on
 from pyro_regression.model import GroupPrior, InterceptPrior, Model, PriorSpec, Specification
+from pyro_regression.model.regression import require_model
 from pyro_regression.pipeline import Inputs, as_fit, fit_rows, on_every_rank, run, shared
 from pyro_regression.randomness import derived_seed
 from pyro_regression.results import Fit
@@ -68,7 +69,7 @@ def fit(
             dtype=choose_dtype(dtype),
         )
         settings = Settings(correct=guide == "auto", draws=draws, seed=seed, progress=progress)
-        choose_device(device, CPU, 0)
+        choose_device(device, CPU, 0)  # refuses a wrong one before the rows are read
         own = inputs.source(spec.formula, spec.family, settings, may_be_empty=distributed)
     rows, settings = shared(own, distributed, settings, spec, guide)
     spec = spec.for_rows(rows)
@@ -149,6 +150,7 @@ def run_svi(
     `num_steps` of Pyro's own stochastic SVI on minibatches of `batch_size`, and any Pyro guide will do.
     """
     with on_every_rank(distributed, device):
+        require_model(model)
         X = _text_unless_given(model, X)
         inputs = Inputs.of(X, y, data, missing, weights=weights, offset=offset, trials=trials, censored=censored)
         settings = Settings(
@@ -161,10 +163,12 @@ def run_svi(
             batch_size=batch_size,
         )
         wanted = choose_device(device, model.device, 0)
-        if not isinstance(guide, Guide) and wanted != (device := model.device):
-            raise ValueError(
-                f"Your own guide trains on its model's device, {device}; make the model from X on {wanted}."
-            )
+        if not isinstance(guide, Guide):
+            device = model.device
+            if wanted != device:
+                raise ValueError(
+                    f"Your own guide trains on its model's device, {device}; make the model from X on {wanted}."
+                )
         own = inputs.source(inputs.formula_of(model), model.family, settings, may_be_empty=distributed)
     rows, settings = shared(own, distributed, settings, model, type(guide))
     model.check(rows)
@@ -192,9 +196,10 @@ def from_samples(
 
     The data are given as to `run_svi`. Without them, the fit has no training rows.
     """
+    require_model(model)
     per_row = {"weights": weights, "offset": offset, "trials": trials, "censored": censored}
     rows, weight = None, 0.0
-    if any(given is not None for given in (X, y, data, *per_row.values())) or not isinstance(model, Model):
+    if any(given is not None for given in (X, y, data, *per_row.values())):
         inputs = Inputs.of(_text_unless_given(model, X), y, data, missing, **per_row)
         rows = inputs.rows(inputs.formula_of(model), model.family, Settings())
         model.check(rows)
@@ -207,8 +212,6 @@ def from_samples(
 
 def _text_unless_given(model: Model, X: Data) -> Data:
     """A model's formula need not be written again."""
-    if not isinstance(model, Model):
-        raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
     if X is not None:
         return X
     if model.formula is None or model.formula.is_of_a_matrix:

@@ -22,6 +22,10 @@ class Typical(NamedTuple):
     guesses: dict[str, Tensor]  # of the family's parameters
     cutpoints: TypicalCutpoints | None = None
 
+    def guess(self, parameter: str) -> Tensor:
+        """It is 1 where the family has made none."""
+        return self.guesses.get(parameter, torch.ones_like(self.sd))
+
 
 @dataclass(frozen=True)
 class Responses:

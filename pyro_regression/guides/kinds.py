@@ -11,6 +11,7 @@ from pyro_regression.linalg.dense import eye
 from pyro_regression.linalg.factors import DenseFactor, Factor, JointFactor, LowRankFactor, is_low_rank
 from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model import Model
+from pyro_regression.model.regression import require_model
 
 SPAN_START = 0.25  # a low-rank guide starts this much narrower within its span, or the span would have no gradient
 
@@ -112,8 +113,7 @@ GUIDES: dict[str, type[Guide]] = {guide.name: guide for guide in (Delta, MeanFie
 
 def make_guide(model: Model, kind: str = "multivariate_normal") -> Guide:
     """A fresh guide for `model`: "delta" (the MAP), "normal" (mean-field) or "multivariate_normal"."""
-    if not isinstance(model, Model):
-        raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
+    require_model(model)
     if not isinstance(kind, str) or kind not in GUIDES:
         raise ValueError(f"There is no guide {kind!r}; choose from {listing(GUIDES)}.")
     return GUIDES[kind](model)

@@ -12,17 +12,17 @@ from pyro_regression.model.columns import Columns
 from pyro_regression.model.hyperparameters import Hyperparameter
 from pyro_regression.model.learned_scales import learned_scales, learned_slabs
 from pyro_regression.model.prior_dict import Assignment, per_column
-from pyro_regression.model.scales import DEFAULT_WIDTH, DataScales
+from pyro_regression.model.scales import DEFAULT_WIDTH
 from pyro_regression.model.terms import Coefficients, ColumnGroup, LocationScale, Regularised
 from pyro_regression.priors import Flat, Horseshoe
 from pyro_regression.priors.kinds import NORMAL
 
 
 def coefficients_term(
-    scales: DataScales, columns: Columns, is_centred: bool
+    columns: Columns, is_centred: bool
 ) -> tuple[Coefficients, list[tuple[Assignment, LocationScale]]]:
     """The term, and the density that each of the user's priors has become."""
-    table = scales.spec.table
+    scales = columns.scales
     assigned = [each.without(columns.constant) for each in scales.assigned]
     assigned = [each for each in assigned if each.columns]
     learned, slabs = learned_scales(assigned, columns), learned_slabs(assigned, columns)
@@ -32,7 +32,7 @@ def coefficients_term(
         groups.append(([columns.constant], LocationScale(NORMAL, scales.level.new_zeros(1), scales.level_sd[None])))
     term = Coefficients(
         predictor=scales.predictor,
-        features=table.names,
+        features=scales.spec.table.names,
         groups=_merged(groups),
         hyperparameters=tuple(dict.fromkeys(scale for scale in (*learned, *slabs) if scale is not None)),
         recoding=columns.recoding,

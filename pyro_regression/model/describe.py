@@ -47,16 +47,14 @@ def describe_constant(kind: Kind, scale: Tensor, scales: DataScales) -> str:
     return words if scales.informed_spreads is None else f"{words} {INFORMED}"
 
 
-def describe_coefficients(
-    densities: list[tuple[Assignment, LocationScale]], table: Table, columns: Columns
-) -> dict[str, str]:
+def describe_coefficients(densities: list[tuple[Assignment, LocationScale]], columns: Columns) -> dict[str, str]:
     words = {}
     if columns.constant is not None:
         words["linear predictor"] = describe_constant(NORMAL, columns.scales.level_sd, columns.scales)
     densities = _abridged(densities)
     for assigned, density in densities:
         title = f"coef[{assigned.name}]" if assigned.name else "coef" if len(densities) == 1 else "other coef"
-        if assigned.name is not None and not assigned.is_smooth and assigned.name in table.smooths:
+        if assigned.name is not None and not assigned.is_smooth and assigned.name in columns.scales.spec.table.smooths:
             title = f"coef[{assigned.name}[line]]"
         if density.is_flat:
             words[title] = "flat"
@@ -65,7 +63,7 @@ def describe_coefficients(
         elif not assigned.is_scaled_to_data:
             words[title] = describe_prior(density.kind, density.loc, density.learned or density.scale)
         else:
-            words |= _scaled_to_data(title, assigned, density, table, columns)
+            words |= _scaled_to_data(title, assigned, density, columns)
     if any(assigned.is_scaled_to_data or assigned.has_default_slab for assigned, _ in densities):
         informed = columns.scales.informed_spreads is not None
         words["spread"] = f"{SPREAD}; or its sd {INFORMED}, where that gives a wider prior" if informed else SPREAD
@@ -98,7 +96,7 @@ def baselines(table: Table) -> dict[str, str]:
 
 
 def _scaled_to_data(
-    title: str, assigned: Assignment, density: LocationScale, table: Table, columns: Columns
+    title: str, assigned: Assignment, density: LocationScale, columns: Columns
 ) -> Iterator[tuple[str, str]]:
     """The rule, and then the scale that it gave each term or column, unless those are many."""
     scales, kind = columns.scales, density.kind
@@ -109,7 +107,7 @@ def _scaled_to_data(
     elif density.learned is None and scales.has_many_columns:
         notes.append("though with so many columns scale='learn' may predict better")
 
-    parts = _by_term(assigned, table, columns)
+    parts = _by_term(assigned, columns)
     if len(parts) > MOST_LINES:
         yield title, ", ".join(notes) + f": {_scale_in_words(density, slice(None))}" + _on_levels(columns, assigned)
         return
@@ -142,8 +140,9 @@ def _default_rule(kind: Kind, scales: DataScales) -> str:
     return f"{DEFAULT_WIDTH * kind.precision**0.5 * float(scales.y_sd):.4g} · √VIF / spread"
 
 
-def _by_term(assigned: Assignment, table: Table, columns: Columns) -> dict[str, list[int]]:
+def _by_term(assigned: Assignment, columns: Columns) -> dict[str, list[int]]:
     """Places among the assignment's columns, by a formula's term, a recognised factor, or else the column."""
+    table = columns.scales.spec.table
     names = {at: each.variables[0].label for each in columns.scales.neutral for at in each.columns}
     names |= {at: term for term, places in table.terms.items() for at in places if at in names}
     parts: dict[str, list[int]] = {}

@@ -17,7 +17,7 @@ from pyro_regression.model.describe import (
     with_predictor,
 )
 from pyro_regression.model.exchangeable import exchangeable
-from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameters, Sites, by_the_one_rule
+from pyro_regression.model.hyperparameters import Hyperparameter, Hyperparameters, Sites, fixed_or_learned
 from pyro_regression.model.intercept_prior import cutpoints_term, intercept_term
 from pyro_regression.model.layout import Layout
 from pyro_regression.model.regression import Model
@@ -30,36 +30,16 @@ from pyro_regression.tensors import moved
 def build_model(spec: Specification, rows: Source, scales: ModelScales, device: torch.device) -> Model:
     """The model lives on `device`, wherever the rows and their moments are."""
     family, typical = spec.family, scales.typical
-    free, fixed, family_words = _family_parameters(family, typical)
-
-    terms: list[Term] = []
-    description: dict[str, str] = {}
-    for own in scales.of_predictors:
-        if typical.cutpoints is not None:
-            cutpoints, gaps, description["cutpoint"] = cutpoints_term(own, typical.cutpoints, family.cutpoint_labels)
-            terms.append(cutpoints)
-            free += gaps
-        elif own.spec.intercept is not None:
-            intercept, description[own.predictor.title("intercept")] = intercept_term(own)
-            terms.append(intercept)
-
-        is_centred = own.spec.intercept is not None and isinstance(terms[-1], Intercept)
-        columns = Columns.of(own)
-        coefficients, densities = coefficients_term(own, columns, is_centred)
-        terms.append(coefficients)
-        description = with_predictor(description, own, describe_coefficients(densities, own.spec.table, columns))
-        description |= {scale.name: describe(scale.prior) for scale in coefficients.hyperparameters}
-    if family.has_predictor_per_class:
-        terms = exchangeable(terms, scales.of_predictors)
-        description |= describe_classes(terms)
-
-    layout = Layout.of(tuple(terms), Hyperparameters(tuple(free)))
+    estimated, fixed, family_words = _family_parameters(family, typical)
+    terms, gaps, term_words = _terms(family, scales)
+    free = Hyperparameters((*estimated, *gaps))
+    layout = Layout.of(tuple(terms), free)
     if not layout.size and not layout.shifts and not (spec.formula and spec.formula.groups):
         raise ValueError("There is nothing to fit: X has no columns and the model has no intercept.")
-    guesses = {name: typical.guesses.get(name, torch.ones_like(typical.sd)) for name in family.settings}
+    guesses = {name: typical.guess(name) for name in family.settings}
     model = Model(
         family=family,
-        free=Hyperparameters(tuple(free)),
+        free=free,
         fixed=fixed,
         layout=layout,
         columns=rows.names,
@@ -68,10 +48,36 @@ def build_model(spec: Specification, rows: Source, scales: ModelScales, device: 
         row_count=len(rows),
         has_offset="offset" in rows.given,
         typical_information=float(family.information(**guesses | fixed)),
-        description=description | family_words,
+        description=term_words | family_words,
         baselines={name: level for own in scales.of_predictors for name, level in baselines(own.spec.table).items()},
     )
     return moved(model, device, spec.dtype)
+
+
+def _terms(family: Family, scales: ModelScales) -> tuple[list[Term], list[Hyperparameter], dict[str, str]]:
+    """All but the group effects. With them come the gaps of any cutpoints, and the priors in words."""
+    terms: list[Term] = []
+    gaps: list[Hyperparameter] = []
+    words: dict[str, str] = {}
+    for own in scales.of_predictors:
+        if (typical := scales.typical.cutpoints) is not None:
+            cutpoints, own_gaps, words["cutpoint"] = cutpoints_term(own, typical, family.cutpoint_labels)
+            terms.append(cutpoints)
+            gaps += own_gaps
+        elif own.spec.intercept is not None:
+            intercept, words[own.predictor.title("intercept")] = intercept_term(own)
+            terms.append(intercept)
+
+        is_centred = own.spec.intercept is not None and isinstance(terms[-1], Intercept)
+        columns = Columns.of(own)
+        coefficients, densities = coefficients_term(columns, is_centred)
+        terms.append(coefficients)
+        words = with_predictor(words, own, describe_coefficients(densities, columns))
+        words |= {scale.name: describe(scale.prior) for scale in coefficients.hyperparameters}
+    if family.has_predictor_per_class:
+        terms = exchangeable(terms, scales.of_predictors)
+        words |= describe_classes(terms)
+    return terms, gaps, words
 
 
 def _family_parameters(family: Family, typical: Typical) -> tuple[list[Hyperparameter], Sites, dict[str, str]]:
@@ -81,9 +87,7 @@ def _family_parameters(family: Family, typical: Typical) -> tuple[list[Hyperpara
     for name, default in family.default_priors(typical.sd).items():
         if name in family.formulas:
             continue
-        parameter = by_the_one_rule(
-            name, settings[name], default, typical.guesses.get(name, torch.ones_like(typical.sd))
-        )
+        parameter = fixed_or_learned(name, settings[name], default, typical.guess(name))
         if isinstance(parameter, Tensor):
             fixed[name] = parameter
         else:

@@ -1,7 +1,8 @@
 """From the `group_prior` argument to a term for each grouping factor, with the defaults filled in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -12,14 +13,14 @@ from pyro_regression.data import Block, Source
 from pyro_regression.data.moments import ROUNDING
 from pyro_regression.data.structure import Grouping, qualified
 from pyro_regression.model.describe import describe_parameter
-from pyro_regression.model.hyperparameters import Hyperparameter, by_the_one_rule
+from pyro_regression.model.hyperparameters import Hyperparameter, fixed_or_learned
 from pyro_regression.model.layout import Layout
 from pyro_regression.model.learned_scales import default_scale_prior
 from pyro_regression.model.regression import Model
 from pyro_regression.model.scales import ModelScales
 from pyro_regression.model.specification import GroupPrior
 from pyro_regression.model.terms import LinearPredictor
-from pyro_regression.model.terms.group_effects import GroupEffects, label, pairs, runs
+from pyro_regression.model.terms.group_effects import GroupEffects, label, runs
 from pyro_regression.priors import Group, PartialCorrelation
 from pyro_regression.tensors import moved
 
@@ -89,20 +90,32 @@ def _term(predictor: LinearPredictor, grouping: Grouping, prior: Group, block: B
         _sd("centred_sd" if is_centred and at == 0 else "sd", label(predictor, grouping, at), given, y_sd / spreads[at])
         for at, given in enumerate(written)
     ]
-    partial_correlations = []
-    for first, second in pairs(grouping):
-        run = next(run for run in runs(grouping) if first in run)
-        concentration = y_sd.new_tensor(prior.lkj + (run.stop - first - 2) / 2)
-        variable = "partial_corr" if first > run.start else "centred_corr" if is_centred and first == 0 else "corr"
-        name = label(predictor, grouping, first, second)
-        partial_correlations.append(Hyperparameter.of(variable, PartialCorrelation(concentration), 0 * y_sd, name))
     return GroupEffects(
         predictor=predictor,
         grouping=grouping,
         centre=centre,
         sds=tuple(sds),
-        partial_correlations=(*partial_correlations,),
+        partial_correlations=tuple(_partial_correlations(predictor, grouping, y_sd.new_tensor(prior.lkj), is_centred)),
     )
+
+
+def _partial_correlations(
+    predictor: LinearPredictor, grouping: Grouping, lkj: Tensor, is_centred: bool
+) -> Iterator[Hyperparameter]:
+    """One for each of `pairs`. Under the shape `lkj`, that of the columns i < j is 2 · Beta(c, c) − 1, where
+
+    c = lkj + (the columns after i in their run − 1) / 2.
+    """
+    for run in runs(grouping):
+        for first, second in combinations(run, 2):
+            if first > run.start:
+                variable = "partial_corr"
+            elif is_centred and first == 0:
+                variable = "centred_corr"
+            else:  # with no earlier column to hold fixed
+                variable = "corr"
+            prior = PartialCorrelation(lkj + (run.stop - first - 2) / 2)
+            yield Hyperparameter.of(variable, prior, torch.zeros_like(lkj), label(predictor, grouping, first, second))
 
 
 def _per_column(sd: Any, grouping: Grouping) -> Sequence[Any]:
@@ -133,7 +146,7 @@ def _means_and_spreads(grouping: Grouping, block: Block) -> tuple[Tensor, Tensor
 
 def _sd(variable: str, name: str, given: Any, unit: Tensor) -> Hyperparameter | Tensor:
     """`unit` is the sd at which the column's effects are as large as the response's own sd."""
-    return by_the_one_rule(variable, given, default_scale_prior(unit), FIRST_SD * unit, name)
+    return fixed_or_learned(variable, given, default_scale_prior(unit), FIRST_SD * unit, name)
 
 
 def _in_words(term: GroupEffects, prior: Group) -> dict[str, str]:

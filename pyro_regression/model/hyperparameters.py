@@ -83,7 +83,7 @@ class Hyperparameters:
         return [each.transform.log_abs_det_jacobian(x, sites[each.name]) for each, x in pairs]
 
 
-def by_the_one_rule(
+def fixed_or_learned(
     variable: str, given: Any, default: dist.Distribution, guess: Tensor, label: str | None = None
 ) -> Hyperparameter | Tensor:
     """A number fixes it, a distribution or `Flat` is its prior, and None gives it the default."""

@@ -21,22 +21,12 @@ EXPECTED = 5  # coefficients that matter under a horseshoe, or half of them if t
 
 
 def learned_scales(assigned: Sequence[Assignment], columns: Columns) -> list[Hyperparameter | None]:
-    """Each assignment's. Those that hold one distribution object share theirs, and so do like defaults."""
+    """Each assignment's, if it has one."""
     scales = columns.scales
-    sharing: dict[Hashable, list[int]] = defaultdict(list)
-    for at, (_, prior, *_) in enumerate(assigned):
-        if isinstance(prior.scale, Distribution):
-            sharing[prior.scale].append(at)
-        elif isinstance(prior.scale, str):
-            sharing[at].append(at)
-        elif prior.scale is None and isinstance(prior, Horseshoe):
-            sharing["horseshoe", prior.expected].append(at)
-        elif prior.scale is None and scales.default_is_learned and not isinstance(prior, Flat):
-            sharing["default"].append(at)
-
+    sharing = _sharing_a_scale(assigned, scales.default_is_learned)
     learned: list[Hyperparameter | None] = [None] * len(assigned)
-    of_smooths = [places for places in sharing.values() if all(assigned[at].is_smooth for at in places)]
-    for places in sharing.values():
+    of_smooths = [places for places in sharing if all(assigned[at].is_smooth for at in places)]
+    for places in sharing:
         members = [assigned[at] for at in places]
         prior, guess = _scale_prior(members, columns)
         if places in of_smooths:
@@ -49,6 +39,24 @@ def learned_scales(assigned: Sequence[Assignment], columns: Columns) -> list[Hyp
         for at in places:
             learned[at] = scale
     return learned
+
+
+def _sharing_a_scale(assigned: Sequence[Assignment], default_is_learned: bool) -> list[list[int]]:
+    """The places of the assignments under each learned scale.
+
+    Those that hold one distribution object share theirs, and so do like defaults.
+    """
+    sharing: dict[Hashable, list[int]] = defaultdict(list)
+    for at, prior in enumerate(each.prior for each in assigned):
+        if isinstance(prior.scale, Distribution):
+            sharing[prior.scale].append(at)
+        elif isinstance(prior.scale, str):
+            sharing[at].append(at)
+        elif prior.scale is None and isinstance(prior, Horseshoe):
+            sharing["horseshoe", prior.expected].append(at)
+        elif prior.scale is None and default_is_learned and not isinstance(prior, Flat):
+            sharing["default"].append(at)
+    return list(sharing.values())
 
 
 def learned_slabs(assigned: Sequence[Assignment], columns: Columns) -> list[Hyperparameter | None]:

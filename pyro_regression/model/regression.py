@@ -242,6 +242,11 @@ class Model:
         return f"{self.heading}\n{self.priors_in_words}"
 
 
+def require_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must come from pr.make_model, but is {model!r}.")
+
+
 @contextmanager
 def _weighted(weights: Tensor | None) -> Iterator[None]:
     if weights is None:

@@ -94,29 +94,29 @@ class DataScales:
         return self.focus.mean[:-1]
 
     @property
-    def columns(self) -> int:
+    def _column_count(self) -> int:
         """Beside the constant, and those that a smooth's own scale shrinks."""
         penalized = sum(len(each.columns) for each in self.assigned if each.is_smooth)
         return len(self.means) - penalized - sum(product.is_full_set for product in self.neutral)
 
     @property
     def has_many_columns(self) -> bool:
-        return self._dense_columns > self.moments.count / 2
+        return self._dense_column_count > self.moments.count / 2
 
     @property
     def is_crowded(self) -> bool:
-        return self._leaves_few_rows(self.columns)
+        return self._leaves_few_rows(self._column_count)
 
     @property
     def default_is_learned(self) -> bool:
         """A fixed default on wide data would put nearly all its mass on wild predictions."""
-        return self._leaves_few_rows(self._dense_columns)
+        return self._leaves_few_rows(self._dense_column_count)
 
     @property
-    def _dense_columns(self) -> int:
+    def _dense_column_count(self) -> int:
         """Those that no horseshoe shrinks."""
         sparse = [each for each in self.assigned if isinstance(each.prior, Horseshoe) and not each.is_smooth]
-        return self.columns - sum(len(each.columns) for each in sparse)
+        return self._column_count - sum(len(each.columns) for each in sparse)
 
     def _leaves_few_rows(self, columns: int) -> bool:
         count = self.moments.count
@@ -160,7 +160,7 @@ class ModelScales:
             reach = MARGIN * (typical.cutpoints.values.abs() * (typical.cutpoints.weights > 0)).max()
             scales = [replace(each, level_sd=each.level_sd.maximum(reach)) for each in scales]
         for each, name in zip(plain[len(scales) :], family.formulas, strict=True):
-            level = LINKS[each.spec.link].function(typical.guesses.get(name, each.y_sd))
+            level = LINKS[each.spec.link].function(typical.guess(name))
             offset = each.predictor.offset
             scales.append(each.about(level if offset is None else level - moments.mean[offset], each.y_sd))
         return cls(moments, typical, tuple(scales))

@@ -52,50 +52,51 @@ def _priors_of(predictor: LinearPredictor, own: Table, spec: Specification, tabl
     """
     intercept: Any = spec.intercept_prior
     if isinstance(intercept, Mapping):
-        intercept = intercept.get(
-            predictor.title("intercept"), intercept.get("intercept") if predictor.is_class else None
-        )
+        of_every_class = intercept.get("intercept") if predictor.is_class else None
+        intercept = intercept.get(predictor.title("intercept"), of_every_class)
     if not isinstance(spec.prior, Mapping) or spec.family.predictors == (None,):
         return spec.prior, intercept
 
     main = table.of_submodel(table.submodels[None]) if table.submodels else table
-    prior: dict[Any, Any] = {key: each for key, each in spec.prior.items() if key is ...}
-    for key in sorted(
-        (key for key in spec.prior if key is not ...), key=lambda key: _owner(key, spec, main) is not None
-    ):
+    bare: dict[Any, Any] = {key: prior for key, prior in spec.prior.items() if key is ...}
+    owned = {}
+    for key, prior in spec.prior.items():
+        if key is ...:
+            continue
         name, owner = str(key), _owner(key, spec, main)
         if owner is None:
-            if predictor.is_class and _is_of_no_class(name, main):
-                raise ValueError(
-                    f"prior names {key!r}, but the classes with coefficients are {listing(spec.family.predictors)}. "
-                    f"The baseline {spec.family.labels[0]!r} has none."
-                )
+            if predictor.is_class:
+                _refuse_unknown_class(key, spec, main)
             is_of_parameters = name not in main.columns_by_name and _is_in_a_submodel(name, table)
             is_main = predictor.name is None or predictor.is_class
-            if name in own.columns_by_name if is_of_parameters else is_main:
-                prior[name] = spec.prior[key]
+            applies = name in own.columns_by_name if is_of_parameters else is_main
+            if applies:
+                bare[name] = prior
         elif owner == predictor.name:
             name = name[len(owner) + 1 : -1]
-            if predictor.is_class and isinstance(getattr(spec.prior[key], "scale", None), Distribution | str):
+            if predictor.is_class and isinstance(getattr(prior, "scale", None), Distribution | str):
                 raise ValueError(f"The classes share a learned scale, so name {name!r} rather than {key!r}.")
-            if name == "intercept":
-                intercept = spec.prior[key]
-            else:
-                prior[name] = spec.prior[key]
-    return prior, intercept
+            owned[name] = prior
+    intercept = owned.pop("intercept", intercept)
+    return bare | owned, intercept
 
 
 def _owner(key: object, spec: Specification, main: Table) -> str | None:
+    """The linear predictor that a key such as sigma[x] names."""
     text = str(key)
     if text in main.columns_by_name or not text.endswith("]"):
         return None
     return next((name for name in spec.family.predictors if name and text.startswith(f"{name}[")), None)
 
 
-def _is_of_no_class(name: str, main: Table) -> bool:
-    """Whether a name that no class owns is written as a class's column, like baseline[x]."""
-    column = name.partition("[")[2].removesuffix("]")
-    return name not in main.columns_by_name and column in main.columns_by_name
+def _refuse_unknown_class(key: object, spec: Specification, main: Table) -> None:
+    """For a key that no class owns, if it is written as a class's column, like baseline[x]."""
+    column = str(key).partition("[")[2].removesuffix("]")
+    if str(key) not in main.columns_by_name and column in main.columns_by_name:
+        raise ValueError(
+            f"prior names {key!r}, but the classes with coefficients are {listing(spec.family.predictors)}. "
+            f"The baseline {spec.family.labels[0]!r} has none."
+        )
 
 
 def _is_in_a_submodel(name: str, table: Table) -> bool:
@@ -109,9 +110,8 @@ def _check_names(spec: Specification, specs: list[PredictorSpec]) -> None:
     valid = [qualified(owner, "intercept") for owner in owners]
     if spec.family.has_predictor_per_class:
         valid.append("intercept")
-    if isinstance(spec.intercept_prior, Mapping) and (
-        unknown := [key for key in spec.intercept_prior if key not in valid]
-    ):
+    named = spec.intercept_prior if isinstance(spec.intercept_prior, Mapping) else {}
+    if unknown := [key for key in named if key not in valid]:
         raise ValueError(f"intercept_prior names {listing(unknown)}, but the intercepts are {listing(valid)}.")
     for each in specs:
         title = each.predictor.title("intercept")
