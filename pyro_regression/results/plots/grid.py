@@ -59,6 +59,11 @@ class Grid:
         frame = pd.DataFrame({name: self.variables.as_column(name, own, index) for name, own in columns.items()})
         return self.variables.model.new_rows(frame, "fitted", **self.per_row)
 
+    def places(self) -> np.ndarray:
+        """Of the training rows along x: their values, or their levels' numbers."""
+        column = self.variables.column(self.x)
+        return _level_numbers(column, self.values) if self.is_discrete else column.to_numpy(float)
+
     def held_in_words(self) -> str:
         model = self.variables.model
         read = self.held.keys() if model.formula is None else {x for e in model.formula.predictors for x in e.columns}
@@ -85,15 +90,17 @@ def _curves(variables: Variables, by: str) -> tuple[list[Any], np.ndarray]:
     column = variables.column(by)
     if variables.is_discrete(by) or column.nunique() <= MOST_CURVES:
         levels = variables.levels(by)
-        return levels, pd.Index(levels, dtype=object).get_indexer(pd.Index(column, dtype=object))
-    values, weights = column.to_numpy(float), variables.per_row.get("weights")
-    curves = np.unique(np.quantile(values, QUANTILES, method="inverted_cdf", weights=weights))
-    return curves.tolist(), np.searchsorted((curves[1:] + curves[:-1]) / 2, values)
+        return levels, _level_numbers(column, levels)
+    curves = np.unique(variables.quantiles(by, QUANTILES))
+    return curves.tolist(), np.searchsorted((curves[1:] + curves[:-1]) / 2, column.to_numpy(float))
+
+
+def _level_numbers(column: pd.Series, levels: list[Any]) -> np.ndarray:
+    return pd.Index(levels, dtype=object).get_indexer(pd.Index(column, dtype=object))
 
 
 def _typical(variables: Variables, name: str) -> Any:
     column, weights = variables.column(name), variables.per_row.get("weights")
     if variables.is_discrete(name):
         return pd.Series(1 if weights is None else weights, column.index).groupby(column, observed=True).sum().idxmax()
-    values = column.to_numpy(float)
-    return np.median(values) if weights is None else np.quantile(values, 0.5, method="inverted_cdf", weights=weights)
+    return np.median(column.to_numpy(float)) if weights is None else variables.quantiles(name, [0.5])[0]
