@@ -103,8 +103,7 @@ def redrawn(target: Target, point: Point, num_steps: int, generator: torch.Gener
     here = Whitened.of(target, conditional, point, conditional.noise_given(point.b, generator))
     position = torch.cat([here.noise, point.effects], dim=1)
     with torch.enable_grad():
-        zeros = torch.zeros_like(position[0])
-        kernel = hmc.Kernel(lambda x: at(x).log_weight - x.square().sum(1) / 2, zeros, zeros + 1, num_steps)
+        kernel = hmc.Kernel.unadapted(lambda x: at(x).log_weight - x.square().sum(1) / 2, position, num_steps)
         state, info = kernel.step(kernel.init(position), generator)
     there = at(state.position)
     return there.where(there.log_weight.isfinite(), here), info.acceptance

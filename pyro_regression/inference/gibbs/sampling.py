@@ -16,9 +16,9 @@ from pyro_regression.inference.gibbs.costs import Costs
 from pyro_regression.inference.gibbs.kernel import Kernel, State, of_b
 from pyro_regression.inference.gibbs.proposals import Cloud
 from pyro_regression.inference.gibbs.target import Point, Target
-from pyro_regression.inference.mcmc.chains import LONG_WAIT, REJECTED, Tick
-from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS, GOOD, Correction, convergence_of
-from pyro_regression.inference.mcmc.diagnostics import plain_r_hat
+from pyro_regression.inference.mcmc.chains import LONG_WAIT, REJECTED, Tick, chain_length
+from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS, GOOD, Correction, by_chain
+from pyro_regression.inference.mcmc.diagnostics import convergence_of, plain_r_hat
 from pyro_regression.model import Sites
 from pyro_regression.progress import Progress
 from pyro_regression.tensors import in_pieces
@@ -42,7 +42,7 @@ class _Run(NamedTuple):
 
 def sample(kernel: Kernel, state: State, draws: int, generator: torch.Generator, progress: Progress) -> Correction:
     chains, draws = len(state.point.b), max(draws, FEWEST_DRAWS)
-    length = 2 * math.ceil(draws / chains / 2)  # even, for the split chains of R-hat
+    length = chain_length(draws, chains)
     branches = min(BRANCHES, key=lambda count: (PARTING + length / count) * _cost(kernel, chains * count))
     slots = PARTING + math.ceil(length / branches)
 
@@ -104,6 +104,8 @@ def _forked(state: State, branches: int) -> State:
 
 
 def _sites(target: Target, x: Tensor, generator: torch.Generator) -> Sites:
+    def sites_at(positions: Tensor) -> Sites:
+        return target.rest.sites(*target.split(positions), generator)
+
     width = max(x.shape[2], target.rest.numbers)
-    flat = in_pieces(lambda piece: target.rest.sites(*target.split(piece), generator), x.flatten(0, 1), width)
-    return {name: site.unflatten(0, x.shape[:2]) for name, site in flat.items()}
+    return by_chain(lambda flat: in_pieces(sites_at, flat, width), x)

@@ -140,7 +140,8 @@ def _run_window(
     # Two Normals of the correlation cos(π r) lie on opposite sides of their medians with the probability r.
     mobility = {is_joint: 1 - (math.pi * torch.stack(each).mean(0)).cos() for is_joint, each in crossings.items()}
     means = {move: fmean(rates) for move, rates in acceptances.items()}
-    point = Point._make(without_stuck_chains(moves / length, x)[1] for x in state.point)
+    sources = without_stuck_chains(moves / length)
+    point = Point._make(x[sources] for x in state.point)
     return kernel, Window(state._replace(point=point), torch.stack(thetas, dim=1), means, mobility)
 
 

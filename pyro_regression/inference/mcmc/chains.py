@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyro_regression.inference.mcmc.hmc import Kernel, State
 
@@ -42,7 +43,27 @@ class Run(NamedTuple):
     acceptance: Tensor  # (chain, draw): the probability, in the transition that made it
     divergences: Tensor  # (chain, draw): of that chain up to that draw
     transitions: int  # of all the chains together
-    was_stuck: bool  # whether a chain sat for long in one place
+    was_stuck: bool  # whether a chain has lately sat for long in one place
+
+    def followed_by(self, later: "Run") -> "Run":
+        return Run(
+            draws=torch.cat([self.draws, later.draws], dim=1),
+            acceptance=torch.cat([self.acceptance, later.acceptance], dim=1),
+            divergences=torch.cat([self.divergences, self.divergences[:, -1:] + later.divergences], dim=1),
+            transitions=self.transitions + later.transitions,
+            was_stuck=later.was_stuck,
+        )
+
+    def thinned(self, drop_one_in: int) -> "Run":
+        kept = [draw for draw in range(self.draws.shape[1]) if draw % drop_one_in]
+        divergences = self.divergences[:, kept]
+        divergences[:, -1] = self.divergences[:, -1]  # the last draw may be among those dropped
+        return self._replace(draws=self.draws[:, kept], acceptance=self.acceptance[:, kept], divergences=divergences)
+
+    @property
+    def stats(self) -> dict[str, Tensor]:
+        """By ArviZ's names for them."""
+        return {"acceptance_rate": self.acceptance, "diverging": pad(self.divergences, (1, 0)).diff() > 0}
 
 
 def warm_up(kernel: Kernel, position: Tensor, generator: torch.Generator, tick: Tick) -> Chains:
@@ -57,10 +78,11 @@ def warm_up(kernel: Kernel, position: Tensor, generator: torch.Generator, tick: 
             tick(kernel.num_steps)
         passes += WINDOW * kernel.num_steps + 1
 
-        moving, position = without_stuck_chains(acceptance, state.position)
+        sources = without_stuck_chains(acceptance)
+        moving = sources.unique()
         mean, log_sd, change = _whitening(torch.stack(positions[1:])[:, moving].flatten(0, 1))
         kernel = replace(kernel, centre=kernel.to_x(mean), sd=kernel.sd * log_sd.exp())
-        state = kernel.init((position - mean) / log_sd.exp())
+        state = kernel.init((state.position[sources] - mean) / log_sd.exp())
 
         num_steps = _adapted_steps(kernel.num_steps, float(acceptance[moving].mean()), change)
         if window and change < SETTLED and num_steps == kernel.num_steps:
@@ -94,14 +116,19 @@ def with_shorter_steps(chains: Chains) -> Chains:
     return chains._replace(kernel=replace(chains.kernel, num_steps=_grown(chains.kernel.num_steps, GROWTH)))
 
 
-def without_stuck_chains(acceptance: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
-    """Which chains move, and positions in which the others have joined them: they began where steps are unstable."""
+def without_stuck_chains(acceptance: Tensor) -> Tensor:
+    """The chain that each goes on from: itself or, if it began where steps are unstable, one that moves."""
+    chains = torch.arange(len(acceptance), device=acceptance.device)
     is_stuck = acceptance < STUCK
     if is_stuck.all():
-        is_stuck = ~is_stuck
-    moving, stuck = (~is_stuck).nonzero()[:, 0], is_stuck.nonzero()[:, 0]
-    donors = moving[torch.arange(len(stuck), device=moving.device) % len(moving)]
-    return moving, position.index_copy(0, stuck, position[donors])
+        return chains
+    moving, stuck = chains[~is_stuck], chains[is_stuck]
+    return chains.index_copy(0, stuck, moving[chains[: len(stuck)] % len(moving)])
+
+
+def chain_length(draws: int, chains: int) -> int:
+    """That gives at least so many draws. It is even, for the split chains of R-hat."""
+    return 2 * math.ceil(draws / chains / 2)
 
 
 def _whitening(positions: Tensor) -> tuple[Tensor, Tensor, float]:

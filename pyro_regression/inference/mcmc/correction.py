@@ -5,18 +5,16 @@
 The chains run on x. For wide data a is the few directions of b that the rows see, and otherwise it is b.
 """
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyro_regression.inference.density.log_joint import LogJoint
-from pyro_regression.inference.mcmc.chains import run, warm_up, with_shorter_steps
-from pyro_regression.inference.mcmc.diagnostics import Convergence, convergence
+from pyro_regression.inference.mcmc.chains import chain_length, run, warm_up, with_shorter_steps
+from pyro_regression.inference.mcmc.diagnostics import Convergence, convergence_of
 from pyro_regression.inference.mcmc.hmc import Kernel
 from pyro_regression.inference.mcmc.split import Split
 from pyro_regression.inference.mcmc.subspace import Subspace
@@ -108,43 +106,38 @@ def target_of(log_joint: LogJoint, guide: Estimate, split: Split | None, generat
 def sample(target: Target, effort: Effort, generator: torch.Generator, progress: Progress) -> Correction:
     """The chains grow by half, and are thinned to match, until they have converged."""
     position = randn(target.chains, target.size, generator=generator)
-    kernel = Kernel(target.log_prob, torch.zeros_like(position[0]), torch.ones_like(position[0]), target.num_steps)
-    chains = warm_up(kernel, position, generator, progress.tick)
+    chains = warm_up(Kernel.unadapted(target.log_prob, position, target.num_steps), position, generator, progress.tick)
 
     draws = max(effort.draws, FEWEST_DRAWS)
-    count = len(chains.state.position)
-    length = 2 * math.ceil(draws / count / 2)  # even, for the split chains of R-hat
-    x = chains.state.position.new_empty(count, 0, target.size)
-    acceptance = divergences = x.new_empty(count, 0)  # the second is a running count
-    thinning, transitions, note = 1.0, 0, ""
-    while True:
-        progress.expect(round((length - x.shape[1]) * thinning) * chains.kernel.num_steps, note)
-        chains, new = run(chains, length - x.shape[1], thinning, generator, progress.tick)
-        x = torch.cat([x, new.draws], dim=1)
-        acceptance = torch.cat([acceptance, new.acceptance], dim=1)
-        divergences = torch.cat([divergences, divergences[:, -1:].sum(1, keepdim=True) + new.divergences], dim=1)
-        transitions += new.transitions
+    length = chain_length(draws, target.chains)
+    most_passes = effort.share * MOST_PASSES * draws / FEWEST_DRAWS
 
+    thinning = 1.0
+    progress.expect(length * chains.kernel.num_steps, "")
+    chains, kept = run(chains, length, thinning, generator, progress.tick)
+    while True:
         thinning *= DROP_ONE_IN / (DROP_ONE_IN - 1)
         next_passes = length / DROP_ONE_IN * thinning * chains.kernel.num_steps
-        is_last = chains.passes + next_passes > effort.share * MOST_PASSES * draws / FEWEST_DRAWS
+        is_last = chains.passes + next_passes > most_passes
         # Where x is much smaller than b, it is the cheaper place to see that the chains must go on.
-        if is_last or not target.is_partial or (found := convergence_of([x])).meets(effort.standard):
-            flat = target.sites(x.flatten(0, 1))
-            sites = {name: site.unflatten(0, x.shape[:2]) for name, site in flat.items()}
+        if is_last or not target.is_partial or (found := convergence_of([kept.draws])).meets(effort.standard):
+            sites = by_chain(target.sites, kept.draws)
             found = convergence_of(sites.values())
             if is_last or found.meets(effort.standard):
-                diverging = pad(divergences, (1, 0)).diff() > 0
-                stats = {"acceptance_rate": acceptance, "diverging": diverging}
-                return Correction(x, sites, stats, found, int(divergences[:, -1].sum()), transitions, chains.passes)
-        note = found.shortfall(effort.standard)
-        if new.was_stuck:
+                break
+
+        if kept.was_stuck:
             chains = with_shorter_steps(chains)
-        kept = [draw for draw in range(length) if draw % DROP_ONE_IN]
-        so_far = divergences[:, -1]  # the last draw may be among those dropped
-        x, acceptance, divergences = (each[:, kept] for each in (x, acceptance, divergences))
-        divergences[:, -1] = so_far
+        kept = kept.thinned(DROP_ONE_IN)
+        missing = length - kept.draws.shape[1]
+        progress.expect(round(missing * thinning) * chains.kernel.num_steps, found.shortfall(effort.standard))
+        chains, new = run(chains, missing, thinning, generator, progress.tick)
+        kept = kept.followed_by(new)
+
+    divergences = int(kept.divergences[:, -1].sum())
+    return Correction(kept.draws, sites, kept.stats, found, divergences, kept.transitions, chains.passes)
 
 
-def convergence_of(sites: Iterable[Tensor]) -> Convergence:
-    return convergence([site.reshape(*site.shape[:2], math.prod(site.shape[2:])).cpu().numpy() for site in sites])
+def by_chain(sites_at: Callable[[Tensor], Sites], x: Tensor) -> Sites:
+    """The sites of x (chain, draw, coordinate), from a function that takes a flat batch."""
+    return {name: site.unflatten(0, x.shape[:2]) for name, site in sites_at(x.flatten(0, 1)).items()}

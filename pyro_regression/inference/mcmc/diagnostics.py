@@ -1,11 +1,11 @@
 """R-hat and effective sample size, as in Vehtari et al. (2021), without the cost of importing ArviZ."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 RANKED = 64  # ranking takes a sort, so among many parameters only those that look worst are ranked
 BLOM = 3 / 8  # the offset in the Normal scores of ranks
@@ -26,26 +26,29 @@ class Convergence(NamedTuple):
         return f"R-hat {self.r_hat:.3f}"
 
 
-def convergence(sites: Iterable[np.ndarray]) -> Convergence:
-    """The largest R-hat and the smallest effective sample size in `sites`, each (chain, draw, parameter).
+def convergence_of(sites: Iterable[Tensor]) -> Convergence:
+    """The largest R-hat and the smallest effective sample size in `sites`, each (chain, draw, …).
 
     Both are taken of the rank-normalised split chains, and again of their distances from the median.
     """
     with np.errstate(all="ignore"):  # chains that never moved give infinity, which says so
-        chains = np.concatenate(
-            [_worst(site.reshape(2 * len(site), site.shape[1] // 2, -1)) for site in sites if site.size]
-        )
+        chains = np.concatenate([_worst(_split(site)) for site in sites if site.numel()])
         folded = np.abs(chains - np.median(chains, axis=(1, 2), keepdims=True))
         scores = _normal_scores(np.concatenate([chains, folded]))
         return Convergence(float(_r_hat(scores).max()), float(_effective_size(scores).min()))
 
 
-def plain_r_hat(x: torch.Tensor) -> float:
-    """The largest for x (chain, draw, parameter), without ranks or folding. It costs a small part of `convergence`."""
-    if not x.numel():
+def plain_r_hat(site: Tensor) -> float:
+    """The largest, without ranks or folding. It costs a small part of `convergence_of`."""
+    if not site.numel():
         return 1.0
-    variances, means = torch.var_mean(x.reshape(2 * len(x), x.shape[1] // 2, -1), dim=1)
-    return math.sqrt(1 - 2 / x.shape[1] + float((means.var(0) / variances.mean(0)).max()))
+    with np.errstate(all="ignore"):
+        return float(_r_hat(_split(site).transpose(2, 0, 1)).max())
+
+
+def _split(site: Tensor) -> np.ndarray:
+    """(chain, draw, parameter), with each chain cut in two."""
+    return site.reshape(2 * len(site), site.shape[1] // 2, -1).cpu().numpy()
 
 
 def _worst(chains: np.ndarray) -> np.ndarray:

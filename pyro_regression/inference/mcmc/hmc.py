@@ -12,12 +12,12 @@ number of dimensions. Positions are (chain, coordinate), and nothing here reads 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from pyro_regression.randomness import randn
+from pyro_regression.randomness import randn, uniform
 
 TURN = math.pi / 2
 JITTER = 0.2  # each trajectory is longer or shorter by up to this share, so that no direction resonates
@@ -46,6 +46,11 @@ class Kernel:
     sd: Tensor
     num_steps: int
 
+    @classmethod
+    def unadapted(cls, log_prob: Callable[[Tensor], Tensor], like: Tensor, num_steps: int) -> Self:
+        """With y = x, for positions `like` these."""
+        return cls(log_prob, torch.zeros_like(like[0]), torch.ones_like(like[0]), num_steps)
+
     def to_x(self, position: Tensor) -> Tensor:
         return self.centre.addcmul(self.sd, position)
 
@@ -59,16 +64,14 @@ class Kernel:
     def step(self, state: State, generator: torch.Generator) -> tuple[State, Info]:
         """One transition of every chain, in `num_steps` passes."""
         momentum = randn(*state.position.shape, generator=generator)
-        length, threshold = torch.rand(
-            2, len(momentum), generator=generator, dtype=torch.float64, device=generator.device
-        )
+        length, threshold = uniform(2, len(momentum), generator=generator)
         angle = (1 + JITTER * (2 * length[:, None] - 1)) * (TURN / self.num_steps)
         proposal, final_momentum = self._integrate(state, momentum, angle)
 
         log_ratio = _energy(state, momentum) - _energy(proposal, final_momentum)
         log_ratio = log_ratio.nan_to_num(nan=-math.inf, posinf=-math.inf)
         info = Info(log_ratio.clamp(max=0).exp(), log_ratio < -DIVERGENT)
-        return select(threshold.log() < log_ratio, proposal, state), info
+        return _select(threshold.log() < log_ratio, proposal, state), info
 
     def _integrate(self, state: State, momentum: Tensor, angle: Tensor) -> tuple[State, Tensor]:
         cos, sin, half = angle.cos(), angle.sin(), angle / 2
@@ -81,7 +84,7 @@ class Kernel:
         return state, momentum
 
 
-def select(is_first: Tensor, first: State, second: State) -> State:
+def _select(is_first: Tensor, first: State, second: State) -> State:
     """For each chain, one state or the other."""
     return State(
         torch.where(is_first[:, None], first.position, second.position),

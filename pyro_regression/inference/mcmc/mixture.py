@@ -19,8 +19,8 @@ from torch import Tensor
 
 from pyro_regression.guides import MultivariateNormal
 from pyro_regression.inference.mcmc.bridge import bridge
-from pyro_regression.inference.mcmc.correction import Correction, Effort, Target, convergence_of, sample
-from pyro_regression.inference.mcmc.diagnostics import Convergence
+from pyro_regression.inference.mcmc.correction import Correction, Effort, Target, sample
+from pyro_regression.inference.mcmc.diagnostics import Convergence, convergence_of
 from pyro_regression.inference.mcmc.subspace import Subspace
 from pyro_regression.inference.mcmc.transport import Transport
 from pyro_regression.inference.vi.ascent import Optimum
