@@ -19,7 +19,7 @@ from pyro_regression.inference.collapsed.working import WorkingModel
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.gibbs.grouped import GroupedRows
-from pyro_regression.inference.gibbs.rows import ExpandedRows, Rows
+from pyro_regression.inference.gibbs.rows import ExpandedRows, UngroupedRows
 from pyro_regression.inference.gibbs.scales import GivenScales
 from pyro_regression.inference.gibbs.target import Point, Rest
 from pyro_regression.inference.vi.ascent import ROUGH, Budget, Optimum, maximize
@@ -79,7 +79,7 @@ def without_groups(log_joint: LogJoint, budget: Budget, generator: torch.Generat
     plain = replace(
         log_joint, likelihood=replace(log_joint.likelihood, model=model), prior=LogPrior.of(model, prior.residual_floor)
     )
-    rest = Rows(replace(log_joint, prior=replace(prior, on_entries=())))
+    rest = UngroupedRows(replace(log_joint, prior=replace(prior, on_entries=())))
     if prior.has_flat_part and model.family.can_saturate:
         find_optimum(plain, Delta, budget)  # it refuses separated data
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from pyro_regression.inference.mcmc import student_t
 from pyro_regression.linalg.dense import eye
 from pyro_regression.randomness import randn, uniform
 
@@ -79,17 +80,16 @@ class Cloud(NamedTuple):
         """And what Metropolis's rule adds to the log ratio of the densities."""
         count, size = x.shape
         chosen = (uniform(count, generator=generator) * len(self.means)).long()
-        noise, for_widths = randn(count, 1, size + TAIL_DF, generator=generator).tensor_split([size], dim=2)
-        noise = noise * for_widths.square().mean(2, keepdim=True).rsqrt()
-        new = self.means[chosen] + (noise @ self.roots[chosen])[:, 0]
+        z, for_chi_square = randn(count, 1, size + TAIL_DF, generator=generator).tensor_split([size], dim=2)
+        new = self.means[chosen] + (student_t.from_normals(z, for_chi_square) @ self.roots[chosen])[:, 0]
         before, after = self._log_prob(torch.cat([softplus(x - self.middle), new])).split(count)
         theta = self.middle + new + softplus_slope(new).log()
         return theta.where(new > 0, x), (before - after).nan_to_num_(-math.inf)
 
     def _log_prob(self, w: Tensor) -> Tensor:
         """Of θ, up to a constant."""
-        squares = ((w - self.means[:, None]) @ self.inverses).square_().sum(2)
-        of_components = -(TAIL_DF + w.shape[1]) / 2 * (squares / TAIL_DF).log1p_() - self.log_dets[:, None]
+        standard = (w - self.means[:, None]) @ self.inverses
+        of_components = student_t.log_prob(standard, TAIL_DF) - self.log_dets[:, None]
         return of_components.logsumexp(0) + softplus_slope(w).log().sum(1)
 
 

@@ -9,15 +9,17 @@ from torch import Tensor
 from pyro_regression.inference.density.expectation import Derivatives, Grid
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.gibbs.surrogate import Curvature
+from pyro_regression.inference.mcmc.taylor import Taylor
 from pyro_regression.linalg.dense import eye
+from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model import Sites
 from pyro_regression.tensors import PRODUCTS_PER_OPERATION, total
 
-ROW_COST = 10  # of a row's log likelihood, in entry-wise operations
+OPERATIONS_PER_ROW = 10  # entry-wise ones, in the log likelihood of the simplest family
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class UngroupedRows:
     log_joint: LogJoint  # without the priors on entries
 
     effects_size = 0
@@ -30,7 +32,7 @@ class Rows:
     def cost(self) -> float:
         likelihood, count = self.log_joint.likelihood, self.log_joint.row_count
         products = likelihood.whole_basis.numel() + count * len(likelihood.whole_basis)
-        return ROW_COST * likelihood.model.family.cost * count + products / PRODUCTS_PER_OPERATION
+        return OPERATIONS_PER_ROW * likelihood.model.family.cost * count + products / PRODUCTS_PER_OPERATION
 
     def log_prob(self, b: Tensor, theta: Tensor, effects: Tensor) -> Tensor:
         return self.log_joint.log_prob(b, theta)
@@ -61,37 +63,36 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class ExpandedRows(Rows):
+class ExpandedRows(UngroupedRows):
     """Rows so many that their log likelihood is its second-order expansion. Only `about` reads them."""
 
-    mean: Tensor  # of (b, θ)
-    gradient: Tensor
-    hessian: Tensor
+    taylor: Taylor
 
     @classmethod
     def of(cls, log_joint: LogJoint) -> Self:
         """Not yet about any point."""
         zeros = torch.zeros_like(log_joint.model.layout.origin)
-        return cls(log_joint, zeros, zeros, zeros.diag())
+        return cls(log_joint, Taylor(zeros, zeros, zeros.diag()))
 
     @property
     def cost(self) -> float:
         return self.log_joint.size**2 / PRODUCTS_PER_OPERATION
 
     def log_prob(self, b: Tensor, theta: Tensor, effects: Tensor) -> Tensor:
-        change = torch.cat([b, theta], dim=1) - self.mean
-        of_rows = torch.linalg.vecdot(change, torch.addmm(self.gradient, change, self.hessian, alpha=-0.5))
         sites = self.log_joint.hyperparameters.constrain(theta[:, None])
-        return total([of_rows, *self.log_joint.prior.log_probs(b, theta[:, None], sites)])
+        return total([self.taylor.log_prob(b, theta), *self.log_joint.prior.log_probs(b, theta[:, None], sites)])
 
     def about(self, b: Tensor, theta: Tensor, effects: Tensor) -> tuple[Self, Curvature]:
         b, theta = b.mean(0, keepdim=True), theta.mean(0, keepdim=True)
         by_u, selection = self._derivatives(b, theta)
         basis = self.log_joint.likelihood.basis
-        cross = basis.T @ by_u.cross_hessian @ selection
-        upper = torch.cat([basis.T @ by_u.hessian @ basis, cross], dim=1)
-        lower = torch.cat([cross.T, selection.T @ by_u.theta_hessian @ selection], dim=1)
         gradient = torch.cat([by_u.gradient @ basis, by_u.theta_gradient @ selection])
-        mean = torch.cat([b, theta], dim=1)
-        expanded = replace(self, mean=mean, gradient=gradient, hessian=torch.cat([upper, lower]))
-        return expanded, self._curvature(b, theta, by_u)
+        hessian = Hessian(
+            basis=basis,
+            core=by_u.hessian,
+            diagonal=torch.zeros_like(b[0]),
+            cross=basis.T @ by_u.cross_hessian @ selection,
+            hyper=selection.T @ by_u.theta_hessian @ selection,
+        )
+        taylor = Taylor(torch.cat([b[0], theta[0]]), gradient, hessian.dense())
+        return replace(self, taylor=taylor), self._curvature(b, theta, by_u)

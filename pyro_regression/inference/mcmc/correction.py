@@ -99,7 +99,7 @@ def target_of(log_joint: LogJoint, guide: Estimate, split: Split | None, generat
     subspace = Subspace.of(log_joint, guide)
     transport = Transport.of(subspace.log_joint, subspace.guide)
     if split is not None:  # of tall rows, whose subspace is all of b
-        transport = replace(transport, log_joint=split.wide, log_factor=split.log_prob_of_the_others)
+        transport = replace(transport, log_joint=split.wide, log_factor=split.others.log_prob)
     return Target.of(transport, subspace, generator)
 
 

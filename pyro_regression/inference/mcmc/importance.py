@@ -6,13 +6,14 @@ the posterior's, which bounds their part of the weights.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from pyro_regression.inference.mcmc import student_t
 from pyro_regression.linalg.dense import eye
-from pyro_regression.randomness import randn
+from pyro_regression.randomness import randn, uniform
 
 TAIL_DF = 8
 PILOT = 500  # proposals
@@ -30,18 +31,26 @@ class Resampled(NamedTuple):
 
 
 class _Proposal(NamedTuple):
+    """A Student-t for the leading entries of x, and a standard Normal for any others."""
+
     mean: Tensor
     factor: Tensor
+
+    @classmethod
+    def spherical(cls, size: int, scale: float, device: torch.device) -> Self:
+        mean = torch.zeros(size, dtype=torch.float64, device=device)
+        return cls(mean, scale * eye(size, mean))
 
     def weighed(
         self, log_prob: Callable[[Tensor], Tensor], count: int, size: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """Draws of x, and their log weights up to a constant."""
         leading = len(self.mean)
-        own, others, for_widths = randn(count, size + TAIL_DF, generator=generator).tensor_split([leading, size], dim=1)
-        own = own * for_widths.square().mean(1, keepdim=True).rsqrt()
-        x = torch.cat([torch.addmm(self.mean, own, self.factor.T), others], dim=1)
-        log_proposal = -(TAIL_DF + leading) / 2 * (own.square().sum(1) / TAIL_DF).log1p() - others.square().sum(1) / 2
+        noise = randn(count, size + TAIL_DF, generator=generator)
+        z, others, for_chi_square = noise.tensor_split([leading, size], dim=1)
+        t = student_t.from_normals(z, for_chi_square)
+        x = torch.cat([torch.addmm(self.mean, t, self.factor.T), others], dim=1)
+        log_proposal = student_t.log_prob(t, TAIL_DF) - others.square().sum(1) / 2
         return x, (log_prob(x) - log_proposal).nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
 
@@ -50,9 +59,8 @@ def resample(
     log_prob: Callable[[Tensor], Tensor], size: int, leading: int, draws: int, generator: torch.Generator
 ) -> Resampled | None:
     """None, if the weights are too uneven. `leading` is how many of the `size` entries of x give θ."""
-    zeros = torch.zeros(leading, dtype=torch.float64, device=generator.device)
-    x, log_weights = _Proposal(zeros, eye(leading, zeros)).weighed(log_prob, PILOT, size, generator)
-    efficiency = effective_size(log_weights) / PILOT
+    x, log_weights = _Proposal.spherical(leading, 1.0, generator.device).weighed(log_prob, PILOT, size, generator)
+    efficiency = _effective_size(log_weights) / PILOT
     if not efficiency > PILOT_EFFICIENCY:
         return None
     proposal = _fitted(x[:, :leading], log_weights)
@@ -63,7 +71,7 @@ def resample(
         count = max(min(int((wanted - ess) / efficiency), 2 * draws), PILOT)
         new_x, new_log_weights = proposal.weighed(log_prob, count, size, generator)
         x, log_weights = torch.cat([x, new_x]), torch.cat([log_weights, new_log_weights])
-        ess = effective_size(log_weights)
+        ess = _effective_size(log_weights)
         efficiency = ess / len(x)
         if not efficiency > LEAST_EFFICIENCY:
             return None
@@ -75,25 +83,23 @@ def resample(
 @torch.no_grad()
 def rough_draws(log_prob: Callable[[Tensor], Tensor], size: int, count: int, generator: torch.Generator) -> Tensor:
     """From as many proposals. The weights are truncated (Ionides 2008), so that no few of them take over."""
-    zeros = torch.zeros(size, dtype=torch.float64, device=generator.device)
-    x, log_weights = _Proposal(zeros, WIDENING * eye(size, zeros)).weighed(log_prob, count, size, generator)
+    x, log_weights = _Proposal.spherical(size, WIDENING, generator.device).weighed(log_prob, count, size, generator)
     cap = log_weights.topk(TRUNCATED).values[-1]
     return x[_systematic(log_weights.clamp(max=cap).softmax(0), count, generator)]
 
 
 def _systematic(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """The places of so many draws, evenly spaced along the weights."""
-    start = torch.rand((), generator=generator, dtype=weights.dtype, device=weights.device)
-    places = (start + torch.arange(count, device=weights.device)) / count
+    places = (uniform(generator=generator) + torch.arange(count, device=weights.device)) / count
     return torch.searchsorted(weights.cumsum(0), places).clamp(max=len(weights) - 1)
 
 
-def effective_size(log_weights: Tensor) -> float:
+def _effective_size(log_weights: Tensor) -> float:
     return float(log_weights.softmax(0).square().sum().reciprocal())
 
 
 def _fitted(x: Tensor, log_weights: Tensor) -> _Proposal:
-    ess = effective_size(log_weights)
+    ess = _effective_size(log_weights)
     trust = ess / (ess + PRIOR_DRAWS)
     weights = log_weights.softmax(0)
     mean = weights @ x

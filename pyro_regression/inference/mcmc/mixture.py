@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.guides import MultivariateNormal
+from pyro_regression.inference.mcmc import student_t
 from pyro_regression.inference.mcmc.bridge import bridge
 from pyro_regression.inference.mcmc.correction import Correction, Effort, Target, sample
 from pyro_regression.inference.mcmc.diagnostics import Convergence, convergence_of
@@ -52,8 +53,7 @@ class Responsibilities:
     def log_share(self, mode: int, b: Tensor, theta: Tensor) -> Tensor:
         """log rₖ at a batch of points."""
         noise = (torch.cat([b, theta], dim=1) - self.locs[:, None]) @ self.whitenings
-        log_kernels = -(TAIL_DF + self.locs.shape[1]) / 2 * (noise.square().sum(2) / TAIL_DF).log1p()
-        return (self.log_heights[:, None] + log_kernels).log_softmax(0)[mode]
+        return (self.log_heights[:, None] + student_t.log_prob(noise, TAIL_DF)).log_softmax(0)[mode]
 
 
 class _Part(NamedTuple):

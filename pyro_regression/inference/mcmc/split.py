@@ -17,6 +17,7 @@ from torch import Tensor
 
 from pyro_regression.data import Rows
 from pyro_regression.inference.density.log_joint import LogJoint
+from pyro_regression.inference.mcmc.taylor import Taylor
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.inference.vi.check import ACCEPTABLE, error_of_stand_in
 from pyro_regression.randomness import randn
@@ -30,18 +31,13 @@ NEGLIGIBLE = ACCEPTABLE / 3
 
 class Split(NamedTuple):
     wide: LogJoint
-    centre: Tensor  # of (b, θ)
-    gradient: Tensor
-    hessian: Tensor
-
-    def log_prob_of_the_others(self, b: Tensor, theta: Tensor) -> Tensor:
-        change = torch.cat([b, theta], dim=1) - self.centre
-        return torch.linalg.vecdot(change, torch.addmm(self.gradient, change, self.hessian, alpha=-0.5))
+    others: Taylor
 
 
 def split_rows(found: Optimum, generator: torch.Generator) -> Split | None:
     """None, if that would save little or would not be accurate."""
-    log_joint, (loc, factor, _) = found.log_joint, found.last.estimate
+    log_joint = found.log_joint
+    loc, factor, _ = found.last.estimate
     rows = log_joint.rows
     if not isinstance(rows, Rows) or log_joint.row_count < max(FEWEST_ROWS, 2 * log_joint.size) or factor is None:
         return None
@@ -51,13 +47,15 @@ def split_rows(found: Optimum, generator: torch.Generator) -> Split | None:
 
     part = LogJoint.of(log_joint.model, rows.take(wide), log_joint.moments)
     part = replace(part, prior=log_joint.prior).with_accuracy(log_joint.likelihood.accuracy)
-    whole, (own, _) = found.last.expansion, part.expand(loc, factor)
-    split = Split(part, loc, whole.gradient - own.gradient, whole.hessian.dense() - own.hessian.dense())
+    whole = found.last.expansion
+    own, _ = part.expand(loc, factor)
+    others = Taylor(loc, whole.gradient - own.gradient, whole.hessian.dense() - own.hessian.dense())
 
     def left_out(b: Tensor, theta: Tensor, noise: Tensor) -> Tensor:
-        return log_joint.log_prob(b, theta) - part.log_prob(b, theta) - split.log_prob_of_the_others(b, theta)
+        return log_joint.log_prob(b, theta) - part.log_prob(b, theta) - others.log_prob(b, theta)
 
-    return split if error_of_stand_in(log_joint, left_out, loc, factor, DRAWS, generator) < NEGLIGIBLE else None
+    error = error_of_stand_in(log_joint, left_out, loc, factor, DRAWS, generator)
+    return Split(part, others) if error < NEGLIGIBLE else None
 
 
 def _wide_rows(log_joint: LogJoint, rows: Rows, points: Tensor) -> np.ndarray:
