@@ -18,7 +18,7 @@ from torch import Tensor
 from pyro_regression.guides.effects import as_sites
 from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.collapsed.working import WorkingModel
-from pyro_regression.inference.mcmc.response import Response
+from pyro_regression.inference.mcmc.response import LinearResponse
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap
 from pyro_regression.model import Sites
 from pyro_regression.randomness import randn
@@ -30,7 +30,7 @@ class Collapsed:
     working: WorkingModel
     theta_map: SignedRootMap
     skew: Skew | None  # for Gaussian rows there is none
-    response: Response | None = None  # of the effects' noise to that of θ and b
+    response: LinearResponse | None = None  # of the effects' noise to that of θ and b
 
     @cached_property
     def whole_sizes(self) -> list[int]:
@@ -97,7 +97,7 @@ class Collapsed:
             return self
         sizes = sum(self.sizes[:2]), self.sizes[2]
         plain = replace(self, response=None)
-        return replace(self, response=Response.of(plain.log_prob, sizes, self.batch_size, generator))
+        return replace(self, response=LinearResponse.of(plain.log_prob, sizes, self.batch_size, generator))
 
     def _effects_noise(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """z, and its log Jacobian."""

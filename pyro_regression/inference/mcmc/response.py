@@ -24,7 +24,7 @@ MOST_LEADING = 40  # more could not be told from the noise of so many points
 STEEPEST = 3.0  # an entry of r, beyond which a point is at a wall and says nothing of the bulk
 
 
-class Response(NamedTuple):
+class LinearResponse(NamedTuple):
     of_means: Tensor  # α (feature, entry)
     of_log_sds: Tensor  # β
 

@@ -26,21 +26,11 @@ from pyro_regression.inference.vi.ascent import Budget, maximize
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.linalg.dense import invert_upper, triangular_root
 from pyro_regression.linalg.hessian import Hessian
-from pyro_regression.model.terms import EntryPrior
 
 LEAST_SHARE = 1e-12  # keeps the proportions defined along a direction that the rows do not see
 PROBE = 0.5  # to measure a stretch, the guide is fitted again with the log scale this much higher
 PROBE_GOAL = Goal(MultivariateNormal, tolerance=0.01, fix_theta=True)  # only its log determinant is needed
 PROBE_BUDGET = Budget(steps=20)  # a rough stretch costs only speed
-
-
-class _Group(NamedTuple):
-    """A stage's part of v."""
-
-    scale: str | None
-    is_member: Tensor  # per entry of b
-    directions: Tensor  # (v, b)
-    mean: Tensor  # (v)
 
 
 class _Quadratic(NamedTuple):
@@ -60,29 +50,30 @@ def stages_at(log_joint: LogJoint, guide: Estimate, information_gradient: Tensor
     hessian = likelihood.hessian + prior.hessian
     offset = guide.loc[: log_joint.size] - log_joint.prior.centres()
 
-    groups = _groups(log_joint, offset)
-    spans = [slice(*ends) for ends in pairwise(accumulate([len(group.mean) for group in groups], initial=0))]
-    to_b = torch.cat([group.directions for group in groups])
+    members = _members(log_joint)
+    spans = [slice(*ends) for ends in pairwise(accumulate([int(mask.sum()) for mask in members.values()], initial=0))]
+    to_b = torch.cat([unit_directions(mask) for mask in members.values()])  # (v, b)
     quadratic = _quadratic(likelihood, prior, to_b, offset, information_gradient)
     root, inverse = _lower_root(quadratic)
 
     stages: list[Stage] = []
     earlier_axes, earlier_means = to_b.new_zeros(0, 0), to_b.new_zeros(0)  # v[earlier] = axes · c, and c's mean
-    for at, (group, own) in enumerate(zip(groups, spans, strict=True)):
+    for at, (scale, is_member) in enumerate(members.items()):
+        own = spans[at]
         rotation = _rotation(quadratic, inverse[:, own], own)
         moves = inverse[:, own] @ rotation
         shares, blur = _shares(quadratic, moves, spans[at:])
         gradients = _gradients(quadratic, moves, own)
         earlier_response = -(rotation.T @ root[own, : own.start] @ earlier_axes).T
         stage = Stage(
-            scale=group.scale,
-            directions=moves[own].T @ group.directions,
-            mean=rotation.T @ (root[own, own] @ group.mean),
+            scale=scale,
+            directions=moves[own].T @ to_b[own],
+            mean=rotation.T @ (root[own, own] @ offset[is_member]),
             shares=shares,
             gradients=gradients._replace(data=gradients.data - earlier_means @ earlier_response),  # `given` is not Δc
             response=torch.cat([quadratic.theta_response.T @ moves, earlier_response]),
             blur=blur,
-            stretch=_stretch(log_joint, guide, hessian, group),
+            stretch=_stretch(log_joint, guide, hessian, scale, is_member),
         )
         stages.append(stage)
         earlier_axes = torch.block_diag(earlier_axes, moves[own])
@@ -140,38 +131,33 @@ def _gradients(quadratic: _Quadratic, moves: Tensor, own: slice) -> Parts:
     return Parts(data @ moves + prior[later] @ moves[later], prior[own] @ moves[own], unscaled @ moves)
 
 
-def _groups(log_joint: LogJoint, offset: Tensor) -> list[_Group]:
-    """One for each learned scale, and one for any fixed priors. The last also takes the entries that have none."""
-    by_scale: dict[str | None, list[EntryPrior]] = {**log_joint.prior.learned_scales}  # type: ignore[dict-item]
-    fixed = [prior for prior in log_joint.prior.on_entries if prior.density.learned is None]
-    if fixed or not by_scale:
-        by_scale[None] = fixed
+def _members(log_joint: LogJoint) -> dict[str | None, Tensor]:
+    """Which entries of b each stage has, by its scale.
 
-    groups: list[_Group] = []
-    is_free = torch.ones_like(offset, dtype=torch.bool)
-    for scale, priors in by_scale.items():
-        is_member = torch.zeros_like(is_free)
-        for prior in priors:
-            is_member[prior.entries] = True
-        if len(groups) == len(by_scale) - 1:
-            is_member = is_free
-        is_free = is_free & ~is_member
+    There is a stage for each learned scale, and one for any fixed priors. The last takes all the entries that are left.
+    """
+    prior = log_joint.prior
+    scales: list[str | None] = [*prior.learned_scales]
+    if not scales or any(each.density.learned is None for each in prior.on_entries):
+        scales.append(None)
 
-        groups.append(_Group(scale, is_member, unit_directions(is_member), offset[is_member]))
-    return groups
+    stage_of = torch.full((prior.size,), len(scales) - 1, device=log_joint.model.device)
+    for each in prior.on_entries:
+        stage_of[each.entries] = scales.index(each.density.learned)
+    return {scale: stage_of == at for at, scale in enumerate(scales)}
 
 
-def _stretch(log_joint: LogJoint, guide: Estimate, hessian: Hessian, group: _Group) -> float:
+def _stretch(log_joint: LogJoint, guide: Estimate, hessian: Hessian, scale: str | None, is_member: Tensor) -> float:
     """The power of the scale that multiplies a whole stage, chosen so that the map widens as the guide does."""
-    if group.scale is None or log_joint.model.family.least_squares:
+    if scale is None or log_joint.model.family.least_squares:
         return 0.0
     loc = guide.loc.clone()
-    loc[log_joint.size + log_joint.hyperparameters.names.index(group.scale)] += PROBE
+    loc[log_joint.size + log_joint.hyperparameters.names.index(scale)] += PROBE
     refitted = maximize(log_joint, guide._replace(loc=loc), PROBE_GOAL, PROBE_BUDGET).estimate.hessian
-    wider_prior = hessian.diagonal.where(~group.is_member, hessian.diagonal * math.exp(-2 * PROBE))
+    wider_prior = hessian.diagonal.where(~is_member, hessian.diagonal * math.exp(-2 * PROBE))
 
     # Log determinants of b's factor: as found, if the rows' Hessian had stayed, and if the whole stage had grown.
     found = refitted.factor.log_det()
     unstretched = replace(hessian, diagonal=wider_prior).factor.log_det()
-    stretched = hessian.factor.log_det() + PROBE * group.is_member.sum()
+    stretched = hessian.factor.log_det() + PROBE * is_member.sum()
     return float(((found - unstretched) / (stretched - unstretched)).nan_to_num(0).clamp(0, 1))
