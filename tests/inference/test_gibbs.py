@@ -178,8 +178,8 @@ def test_columns_that_are_alike_share_an_effect_within_every_chain(twins):
 
 def test_chains_that_cannot_cross_between_those_modes_say_so(twins, monkeypatch):
     X, y, prior = twins
-    first_kernel = warm_up._first_kernel
-    monkeypatch.setattr(warm_up, "_first_kernel", lambda *given: replace(first_kernel(*given), picked=()))
+    first_kernel = warm_up.first_kernel
+    monkeypatch.setattr(warm_up, "first_kernel", lambda *given: replace(first_kernel(*given), picked=()))
     monkeypatch.setattr(sampling, "MOST_TRANSITIONS", 300)
     with pytest.warns(pr.ConvergenceWarning, match="columns are alike"):
         fit = pr.fit(X, y, prior=prior, seed=0)

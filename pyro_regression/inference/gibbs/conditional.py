@@ -21,7 +21,6 @@ from torch import Tensor
 
 from pyro_regression.inference.gibbs.surrogate import Surrogate
 from pyro_regression.inference.gibbs.target import Target
-from pyro_regression.linalg.factors import is_low_rank
 from pyro_regression.randomness import randn
 
 JITTER = 1e-14  # of a diagonal, which keeps a Cholesky factor defined where only rounding separates two columns
@@ -41,7 +40,7 @@ class Conditional:
     def deviation(self, noise: Tensor) -> Tensor:
         """Of b from its mean."""
         of_entries, of_rows = noise.tensor_split([self.precisions.shape[1]], dim=1)
-        if not self._is_wide:
+        if not self.surrogate.is_wide:
             return self._inverse_times(self._transpose_times(of_rows).addcmul(self._root_precisions, of_entries))
         u = of_entries / self._root_precisions
         return u.addcdiv(self._transpose_times(self._inverse_times(of_rows - self._times(u))), self.precisions)
@@ -49,7 +48,7 @@ class Conditional:
     @cached_property
     def mean(self) -> Tensor:
         response = self._root_weights * self.response
-        if self._is_wide:
+        if self.surrogate.is_wide:
             return self._transpose_times(self._inverse_times(response)) / self.precisions
         return self._inverse_times(self._transpose_times(response))
 
@@ -65,16 +64,12 @@ class Conditional:
 
     def information(self) -> Tensor:
         """What the rows say about each entry, with all the others integrated out."""
-        if not self._is_wide:
+        if not self.surrogate.is_wide:
             variances = torch.cholesky_inverse(self._triangle).diagonal(dim1=1, dim2=2)
             return 1 / variances - self.precisions
         weighted = self._root_weights[:, :, None] * self.surrogate.design
         with_own = torch.linalg.solve_triangular(self._triangle, weighted, upper=False).square().sum(1)
         return 1 / (1 / with_own - 1 / self.precisions)
-
-    @property
-    def _is_wide(self) -> bool:
-        return is_wide(self.surrogate)
 
     @cached_property
     def _root_weights(self) -> Tensor:
@@ -87,13 +82,13 @@ class Conditional:
     @cached_property
     def _triangle(self) -> Tensor:
         """Of M or P. It is not a number where that failed, which Metropolis's rule then refuses."""
-        if self._is_wide:
+        if self.surrogate.is_wide:
             matrix = self.surrogate.row_covariances(self.precisions.reciprocal())
             matrix = matrix.mul_(self._root_weights[:, None]).mul_(self._root_weights[:, :, None])
         else:
             of_data, of_priors = self.surrogate.grams
             matrix = of_priors.addcmul(of_data, self.ratio[:, None])
-        matrix.diagonal(dim1=1, dim2=2).mul_(1 + JITTER).add_(1 if self._is_wide else self.precisions)
+        matrix.diagonal(dim1=1, dim2=2).mul_(1 + JITTER).add_(1 if self.surrogate.is_wide else self.precisions)
         triangle, failed = torch.linalg.cholesky_ex(matrix.mT)
         triangle[:, 0, 0].masked_fill_(failed > 0, torch.nan)
         return triangle
@@ -101,7 +96,7 @@ class Conditional:
     @cached_property
     def _half_log_det(self) -> Tensor:
         own = self._triangle.diagonal(dim1=1, dim2=2).log().sum(1)
-        return own + self.precisions.log().sum(1) / 2 if self._is_wide else own
+        return own + self.precisions.log().sum(1) / 2 if self.surrogate.is_wide else own
 
     def _inverse_times(self, x: Tensor) -> Tensor:
         half = torch.linalg.solve_triangular(self._triangle, x[..., None], upper=False)
@@ -112,8 +107,3 @@ class Conditional:
 
     def _transpose_times(self, of_rows: Tensor) -> Tensor:
         return (of_rows * self._root_weights) @ self.surrogate.design
-
-
-def is_wide(surrogate: Surrogate) -> bool:
-    rows, size = surrogate.design.shape
-    return is_low_rank(size, rows)

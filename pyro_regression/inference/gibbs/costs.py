@@ -5,7 +5,6 @@ Work is counted rather than timed, so that a seed gives the same draws on every 
 
 from typing import NamedTuple, Self
 
-from pyro_regression.inference.gibbs.conditional import is_wide
 from pyro_regression.inference.gibbs.kernel import Kernel
 from pyro_regression.tensors import PRODUCTS_PER_OPERATION
 
@@ -26,12 +25,11 @@ class Costs(NamedTuple):
         rows, size = surrogate.design.shape
         density = DENSITY_CALLS + chains * kernel.target.rest.cost
         product = chains * rows * size / PRODUCTS_PER_OPERATION
-        densities = (
-            len(kernel.sweep.pieces) + len(kernel.picked) + len(kernel.walks) + bool(kernel.target.rest.effects_size)
-        )
+        has_effects = bool(kernel.target.rest.effects_size)
+        densities = len(kernel.sweep.pieces) + len(kernel.picked) + len(kernel.walks) + has_effects
         by_entries = SWEEP_CALLS + chains * size * SWEEP_ENTRY + densities * density
 
-        factor = chains * CHOLESKY * rows**3 + rows * product / 2 if is_wide(surrogate) else chains * CHOLESKY * size**3
+        factor = chains * CHOLESKY * rows**3 + rows * product / 2 if surrogate.is_wide else chains * CHOLESKY * size**3
         jointly = JOINT_CALLS + chains * size * JOINT_ENTRY + JOINT_PRODUCTS * product + 2 * (factor + density)
         if kernel.num_steps:
             jointly += (kernel.num_steps + 1) * (HMC_STEP_CALLS + 2 * density + HMC_STEP_PRODUCTS * product)

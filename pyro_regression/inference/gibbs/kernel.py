@@ -6,6 +6,7 @@
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self, TypeAlias
 
@@ -13,7 +14,6 @@ import torch
 from torch import Tensor
 
 from pyro_regression.inference.gibbs.moves import Proposal, redrawn, stretched, with_others, with_scales, with_theta
-from pyro_regression.inference.gibbs.picked import rescaled, swapped
 from pyro_regression.inference.gibbs.proposals import Cloud, Walk
 from pyro_regression.inference.gibbs.sweep import Sweep
 from pyro_regression.inference.gibbs.target import Point, Target, metropolis, select
@@ -21,10 +21,10 @@ from pyro_regression.randomness import randn, uniform
 
 Part: TypeAlias = Literal["scales", "stretch", "others"]  # the walks: two in what the priors on b read, and the rest
 Acceptance: TypeAlias = dict[str, Tensor]  # of each chain, by move
+PickedMove: TypeAlias = Callable[[Target, Point, torch.Generator], Proposal]
 
 MOST_HMC_STEPS = 32
-LEAP, LEAP_SHARE = 3.0, 0.75  # in sds, and of the proposals
-PICKED = {"swap": swapped, "rescale": rescaled}
+LEAP_SHARE = 0.75  # of the joint proposals of θ, where there are leaps
 MOVES = {"scales": with_scales, "stretch": stretched, "others": with_others}
 
 
@@ -39,9 +39,8 @@ class Kernel:
     sweeps: int  # transitions by entries, for each joint one
 
     sweep: Sweep
-    picked: tuple[str, ...]  # the moves of one entry that are in use
-    places: dict[Part, Tensor]  # in θ, of those parts that the model has
-    walks: dict[Part, Walk]
+    picked: tuple[PickedMove, ...]  # the moves of one entry that are in use
+    walks: dict[Part, Walk]  # for those parts of θ that the model has
     effects_angle: float  # by which their noise turns towards fresh noise
 
     num_steps: int  # of HMC
@@ -67,11 +66,10 @@ class Kernel:
         point, of_sweep = self.sweep.step(target, state.point, generator)
         acceptance = {"sweep": of_sweep}
         for move in self.picked:
-            point, acceptance[move] = _judged(point, PICKED[move](target, point, generator), generator)
+            point, _ = _judged(point, move(target, point, generator), generator)
 
-        for part, places in self.places.items():
-            x, direction = self.walks[part].propose(point.theta[:, places], directions[part], generator)
-            theta = point.theta.index_copy(1, places, x)
+        for part, walk in self.walks.items():
+            theta, direction = walk.propose(point.theta, directions[part], generator)
             point, acceptance[part] = _judged(point, MOVES[part](target, point, theta), generator)
             directions[part] = direction.where(acceptance[part][:, None], -direction)
 
@@ -80,7 +78,8 @@ class Kernel:
         return State(point, directions), acceptance
 
     def jointly(self, state: State, generator: torch.Generator) -> tuple[State, Acceptance]:
-        target, point = self.target, Point._make(x.clone() for x in state.point)  # out of inference mode, for autograd
+        target = self.target
+        point = state.point.cloned()
         local = target.prior.next_local(point.local, point.b, target.prior.widths(point.theta), generator)
         here, acceptance = redrawn(target, point._replace(local=local), self.num_steps, generator)
         if self.cloud is not None:
@@ -98,10 +97,8 @@ class Kernel:
 
         Where a horseshoe fits wide data exactly, sigma is tiny, and the local scales rule out nearly all of the cloud.
         """
-        places = self.places["others"]
-        steps = randn(len(theta), len(places), generator=generator) @ self.walks["others"].root
+        leapt = self.walks["others"].leap(theta, generator)
         is_leap = uniform(len(theta), generator=generator) < LEAP_SHARE
-        leapt = theta.index_add(1, places, steps, alpha=LEAP)
         return leapt.where(is_leap[:, None], proposal), of_choice.masked_fill(is_leap, 0)
 
     def _with_effects(self, point: Point, generator: torch.Generator) -> Proposal:
@@ -113,7 +110,7 @@ class Kernel:
         return Proposal(new, new.log_rest - point.log_rest + of_normal)
 
 
-def of_b(acceptance: Acceptance) -> Tensor:
+def acceptance_of_b(acceptance: Acceptance) -> Tensor:
     """Each chain's, for the move of b in a transition of either kind."""
     return acceptance["b"] if "b" in acceptance else acceptance["sweep"].double().mean(0)
 

@@ -1,4 +1,4 @@
-"""Proposals for a few entries of θ. Both are fitted to draws (draw, entry) from the warm-up."""
+"""Proposals for a few entries of θ. Both are fitted to its draws (draw, θ) from the warm-up."""
 
 import math
 from typing import NamedTuple, Self
@@ -16,6 +16,7 @@ LEAST_SD = 1e-6
 FIRST_LENGTH = 1.0  # of a step, in sds
 WALK_ACCEPTANCE = 0.5  # to aim for
 VEER = 0.3  # the noise that is added to a direction before each step
+LEAP = 3.0  # in sds
 
 MOST_COMPONENTS, MOST_DRAWS = 96, 1000
 NEIGHBOURS_PER_ENTRY = 40
@@ -30,21 +31,31 @@ class Walk(NamedTuple):
     That more than halves the autocorrelation of a horseshoe's scale, which can move only so far at once.
     """
 
-    root: Tensor  # of the draws' covariance
+    places: Tensor  # of the entries of θ that it moves
+    root: Tensor  # of their covariance
     length: float = FIRST_LENGTH
 
+    @classmethod
+    def of(cls, places: Tensor, draws: Tensor) -> Self:
+        return cls(places, _covariance_root(draws[:, places]))
+
     def fitted(self, draws: Tensor) -> Self:
-        return self._replace(root=covariance_root(draws))
+        return self.of(self.places, draws)._replace(length=self.length)
 
     def adapted(self, acceptance: float) -> Self:
         return self._replace(length=self.length * math.exp(acceptance - WALK_ACCEPTANCE))
 
-    def propose(self, x: Tensor, direction: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """And the direction that it took. A step is from half of `length` to half as much again."""
-        direction = direction.add(randn(*x.shape, generator=generator), alpha=VEER / x.shape[1] ** 0.5)
+    def propose(self, theta: Tensor, direction: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """The new θ, and the direction that it took. A step is from half of `length` to half as much again."""
+        direction = direction.add(randn(*direction.shape, generator=generator), alpha=VEER / len(self.places) ** 0.5)
         direction /= torch.linalg.vector_norm(direction, dim=1, keepdim=True)
-        steps = uniform(len(x), 1, generator=generator).add_(0.5) * direction
-        return torch.addmm(x, steps, self.root, alpha=self.length), direction
+        steps = uniform(len(theta), 1, generator=generator).add_(0.5) * direction
+        return theta.index_add(1, self.places, steps @ self.root, alpha=self.length), direction
+
+    def leap(self, theta: Tensor, generator: torch.Generator) -> Tensor:
+        """The new θ after a long symmetric step."""
+        steps = randn(len(theta), len(self.places), generator=generator)
+        return theta.index_add(1, self.places, steps @ self.root, alpha=LEAP)
 
 
 class Cloud(NamedTuple):
@@ -65,7 +76,7 @@ class Cloud(NamedTuple):
     def of(cls, draws: Tensor) -> Self:
         middle = draws.median(0).values
         draws = softplus(draws - middle)
-        root, size = covariance_root(draws), draws.shape[1]
+        root, size = _covariance_root(draws), draws.shape[1]
         draws = _thinned(draws, MOST_DRAWS)
         white = torch.linalg.solve_triangular(root, draws - draws.mean(0), upper=True, left=False)
         distances = torch.cdist(_thinned(white, MOST_COMPONENTS), white)
@@ -77,7 +88,7 @@ class Cloud(NamedTuple):
         return cls(middle, draws[nearest].mean(1), roots, roots.inverse(), roots.diagonal(dim1=1, dim2=2).log().sum(1))
 
     def propose(self, x: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """And what Metropolis's rule adds to the log ratio of the densities."""
+        """The new θ, and what Metropolis's rule adds to the log ratio of the densities."""
         count, size = x.shape
         chosen = (uniform(count, generator=generator) * len(self.means)).long()
         z, for_chi_square = randn(count, 1, size + TAIL_DF, generator=generator).tensor_split([size], dim=2)
@@ -102,7 +113,7 @@ def _thinned(draws: Tensor, most: int) -> Tensor:
     return draws[torch.linspace(0, len(draws) - 1, min(most, len(draws)), device=draws.device).long()]
 
 
-def covariance_root(draws: Tensor) -> Tensor:
+def _covariance_root(draws: Tensor) -> Tensor:
     deviations = draws - draws.mean(0)
     covariance = deviations.T @ deviations / len(draws) + LEAST_SD**2 * eye(draws.shape[1], draws)
     return torch.linalg.cholesky(covariance, upper=True)

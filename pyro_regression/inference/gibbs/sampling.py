@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.inference.gibbs.costs import Costs
-from pyro_regression.inference.gibbs.kernel import Kernel, State, of_b
+from pyro_regression.inference.gibbs.kernel import Kernel, State, acceptance_of_b
 from pyro_regression.inference.gibbs.proposals import Cloud
 from pyro_regression.inference.gibbs.target import Point, Target
 from pyro_regression.inference.mcmc.chains import LONG_WAIT, REJECTED, Tick, chain_length
@@ -82,10 +82,10 @@ def _continued(run: _Run, goal: int, slots: int, generator: torch.Generator, tic
     for count in range(run.transitions + 1, goal + 1):
         state, acceptance = kernel.step(state, count, generator)
         tick(1)
-        wait = (wait + 1) * (of_b(acceptance) < REJECTED)
+        wait = (wait + 1) * (acceptance_of_b(acceptance) < REJECTED)
         longest_wait = longest_wait.maximum(wait)
         if count % thinning == 0:
-            kept += ((state.point.position, of_b(acceptance)),)
+            kept += ((state.point.position, acceptance_of_b(acceptance)),)
         if len(kept) == 2 * slots:
             kept, thinning = kept[1::2], 2 * thinning
     cost += (goal - run.transitions) * _cost(kernel, len(wait))

@@ -21,6 +21,7 @@ from torch.nn.functional import pad
 from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.gibbs.scales import GivenScales
 from pyro_regression.linalg.dense import definite_root
+from pyro_regression.linalg.factors import is_low_rank
 from pyro_regression.model import Model
 from pyro_regression.tensors import PIECE_NUMBERS
 
@@ -73,8 +74,13 @@ class Surrogate:
             is_data=torch.arange(len(design), device=design.device) < len(root),
             information=model.information(model.layout.hyperparameters.constrain(theta)),
             scales=scales,
-            width=_width(model, scales, theta[None]) if may_be_separable(model) else None,
+            width=_width(model, scales, theta[None]) if _may_be_separable(model) else None,
         )
+
+    @property
+    def is_wide(self) -> bool:
+        rows, size = self.design.shape
+        return is_low_rank(size, rows)
 
     def at(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """ρ (chain, 1), and the responses."""
@@ -121,7 +127,7 @@ class Surrogate:
         return torch.stack([part.T @ part for part in (self.design[self.is_data], self.design[~self.is_data])])
 
 
-def may_be_separable(model: Model) -> bool:
+def _may_be_separable(model: Model) -> bool:
     family = model.family
     return (family.takes_labels or family.takes_many_labels) and model.layout.size > model.row_count / 2
 

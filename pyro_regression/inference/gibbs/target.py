@@ -26,6 +26,10 @@ class Point(NamedTuple):
         """All that a draw is made from."""
         return torch.cat([self.b, self.theta, self.effects], dim=1)
 
+    def cloned(self) -> Self:
+        """Out of inference mode, for autograd."""
+        return self._make(x.clone() for x in self)
+
 
 class Rest(Protocol):
     """All of the log joint but the priors on the entries of b."""
