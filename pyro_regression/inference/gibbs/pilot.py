@@ -75,10 +75,10 @@ class Pilot(NamedTuple):
 
 
 def without_groups(log_joint: LogJoint, budget: Budget, generator: torch.Generator) -> Pilot:
-    model, prior = _with_normal_priors(log_joint.model, log_joint.moments.count), log_joint.prior
-    plain = replace(
-        log_joint, likelihood=replace(log_joint.likelihood, model=model), prior=LogPrior.of(model, prior.residual_floor)
-    )
+    prior = log_joint.prior
+    model = _with_normal_priors(log_joint.model, log_joint.moments.count)
+    likelihood = replace(log_joint.likelihood, model=model)
+    plain = replace(log_joint, likelihood=likelihood, prior=LogPrior.of(model, prior.residual_floor))
     rest = UngroupedRows(replace(log_joint, prior=replace(prior, on_entries=())))
     if prior.has_flat_part and model.family.can_saturate:
         find_optimum(plain, Delta, budget)  # it refuses separated data
@@ -86,14 +86,13 @@ def without_groups(log_joint: LogJoint, budget: Budget, generator: torch.Generat
     if is_coupled(plain, MultivariateNormal):  # the joint density may have no mode
         return Pilot.at(rest, maximize(plain, cold_start(plain), Goal(Delta, ROUGH, fix_theta=True), budget))
 
-    if rest.cost >= COSTLY and not model.family.least_squares:
+    may_expand = rest.cost >= COSTLY and not model.family.least_squares
+    if may_expand or not model.family.log_concave:
         optima = find_optima(plain, MultivariateNormal, budget)
-        if len(optima) == 1 and _is_normal(optima[0], generator):
-            rest = ExpandedRows.of(rest.log_joint)
-    elif model.family.log_concave:
-        optima = [first_start(plain, budget).mode]
     else:
-        optima = find_optima(plain, MultivariateNormal, budget)
+        optima = [first_start(plain, budget).mode]
+    if may_expand and len(optima) == 1 and _is_normal(optima[0], generator):
+        rest = ExpandedRows.of(rest.log_joint)
 
     # A tight prior can also win outright, with the misfit put down to noise. A horseshoe's tails are too heavy to.
     if len(model.free) and not log_joint.model.layout.has_horseshoe and not prior.learned_scales:

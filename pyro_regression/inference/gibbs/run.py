@@ -82,16 +82,16 @@ def run_gibbs(
         start = pilot.start(prior, chains, generator)
         kernel, state, transitions = warm_up(prior, pilot.rest, start, generator, progress.tick)
         found = sample(kernel, state, settings.draws, generator, progress)
-        _load(guide, kernel.target, found.x.flatten(0, 1))
-        if pilot.has_missed_a_mode(kernel.target.split(found.x.flatten(0, 1))[0]):
+        b, theta, _ = kernel.target.split(found.x.flatten(0, 1))
+        _load(guide, kernel.target, b, theta)
+        if pilot.has_missed_a_mode(b):
             warn(MISSED_MODE, ConvergenceWarning)
     report = Diagnostics(guide.name, "gibbs", None, len(pilot.losses), str(generator.device))
     return corrected(found._replace(passes=transitions + found.passes), settings.draws, pilot.losses, report, "gibbs")
 
 
-def _load(guide: Guide, target: Target, x: Tensor) -> None:
+def _load(guide: Guide, target: Target, b: Tensor, theta: Tensor) -> None:
     """With the draws' means, and the covariance that Normal priors as wide as the draws would give."""
-    b, theta, _ = target.split(x)
     design = target.surrogate.by_b
     diagonal = (b - target.prior.centres).square().mean(0).clamp(min=LEAST_VARIANCE).reciprocal()
     hyper = theta.var(0).clamp(min=LEAST_VARIANCE).reciprocal().diag() if theta.shape[1] else b.new_zeros(0, 0)

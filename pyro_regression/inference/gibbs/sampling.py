@@ -41,38 +41,46 @@ class _Run(NamedTuple):
 
 
 def sample(kernel: Kernel, state: State, draws: int, generator: torch.Generator, progress: Progress) -> Correction:
-    chains, draws = len(state.point.b), max(draws, FEWEST_DRAWS)
+    chains = len(state.point.b)
+    draws = max(draws, FEWEST_DRAWS)
     length = chain_length(draws, chains)
     branches = min(BRANCHES, key=lambda count: (PARTING + length / count) * _cost(kernel, chains * count))
     slots = PARTING + math.ceil(length / branches)
 
-    run, goal = _Run(kernel, _forked(state, branches)), slots
-    note = ""
+    run = _Run(kernel, _forked(state, branches))
+    goal, note = slots, ""
     while True:
         progress.expect(goal - run.transitions, note)
         run = _continued(run, goal, slots, generator, progress.tick)
-        chosen = [run.kept[round(at * (len(run.kept) - 1) / (slots - 1))] for at in range(PARTING, slots)]
-        x, acceptance = (
-            torch.stack(each, dim=1).view(chains, branches * len(chosen), -1)[:, :length]
-            for each in zip(*chosen, strict=True)
-        )
-        theta = kernel.target.split(x)[1]
+        x, acceptance = _draws(run, slots, chains, length)
+        _, theta, _ = kernel.target.split(x)
 
+        # The share of the budget, which is larger for more draws.
         spent = max(run.transitions * branches / MOST_TRANSITIONS, run.cost / MOST_COST) * FEWEST_DRAWS / draws
-        growth, is_last = GROWTH, GROWTH * spent > 1
+        is_last = GROWTH * spent > 1
+        growth = GROWTH
         r_hat = plain_r_hat(theta)  # θ is mostly the slowest, and is cheap to check
         note = f"R-hat {r_hat:.3f}"
         if is_last or r_hat < GOOD.r_hat:
             sites = _sites(kernel.target, x, generator)
             found = convergence_of(sites.values())
             if is_last or found.meets(GOOD):
-                stats = {"acceptance_rate": acceptance[..., 0]}
-                return Correction(x, sites, stats, found, 0, run.transitions * chains * branches, run.transitions)
+                break
             note = found.shortfall(GOOD)
             growth = max(GROWTH, min(MOST_GROWTH, 1 / spent, MARGIN * GOOD.ess / found.ess))
         goal = math.ceil(growth * goal)
         if kernel.cloud is not None:  # the warm-up may have missed a tail. These refits grow ever rarer, and smaller
             run = run._replace(kernel=replace(run.kernel, cloud=Cloud.of(theta.flatten(0, 1))))
+
+    return Correction(
+        x=x,
+        sites=sites,
+        stats={"acceptance_rate": acceptance},
+        convergence=found,
+        divergences=0,
+        transitions=run.transitions * chains * branches,
+        passes=run.transitions,
+    )
 
 
 def _continued(run: _Run, goal: int, slots: int, generator: torch.Generator, tick: Tick) -> _Run:
@@ -82,16 +90,24 @@ def _continued(run: _Run, goal: int, slots: int, generator: torch.Generator, tic
     for count in range(run.transitions + 1, goal + 1):
         state, acceptance = kernel.step(state, count, generator)
         tick(1)
-        wait = (wait + 1) * (acceptance_of_b(acceptance) < REJECTED)
+        of_b = acceptance_of_b(acceptance)
+        wait = torch.where(of_b < REJECTED, wait + 1, 0)
         longest_wait = longest_wait.maximum(wait)
         if count % thinning == 0:
-            kept += ((state.point.position, acceptance_of_b(acceptance)),)
+            kept += ((state.point.position, of_b),)
         if len(kept) == 2 * slots:
             kept, thinning = kept[1::2], 2 * thinning
     cost += (goal - run.transitions) * _cost(kernel, len(wait))
     if longest_wait.max() >= LONG_WAIT:  # far out, the true density may have much heavier tails than the surrogate
         kernel = kernel.refined()
     return _Run(kernel, state, kept, thinning, goal, cost)
+
+
+def _draws(run: _Run, slots: int, chains: int, length: int) -> tuple[Tensor, Tensor]:
+    """The positions and acceptances (chain, draw, …) in evenly spaced slots, with a chain's branches end to end."""
+    chosen = [run.kept[round(at * (len(run.kept) - 1) / (slots - 1))] for at in range(PARTING, slots)]
+    positions, acceptance = (torch.stack(each, dim=1) for each in zip(*chosen, strict=True))
+    return positions.view(chains, -1, positions.shape[2])[:, :length], acceptance.view(chains, -1)[:, :length]
 
 
 def _cost(kernel: Kernel, chains: int) -> float:

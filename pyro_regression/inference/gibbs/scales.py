@@ -59,16 +59,16 @@ class GivenScales:
     def of(cls, prior: LogPrior) -> Self:
         names = {name for each in prior.on_entries for name in each.density.hyperparameters}
         learned = {at: each for at, each in enumerate(prior.model.layout.hyperparameters) if each.name in names}
-        row = [None, *(each.name for each in learned.values())].index
+        rows = [None, *(each.name for each in learned.values())]
         centres = prior.centres()
         scales, slab_precisions = centres.new_zeros(2, 1 + len(learned), prior.size)
         mixtures = []
         for each in prior.on_entries:
             density = each.density
             if not density.is_flat:
-                scales[row(density.learned), each.entries] = density.scale / each.unit
+                scales[rows.index(density.learned), each.entries] = density.scale / each.unit
             if isinstance(density, Regularised):
-                slab_precisions[row(density.learned_slab), each.entries] = (each.unit / density.slab).square()
+                slab_precisions[rows.index(density.learned_slab), each.entries] = (each.unit / density.slab).square()
             if isinstance(density.kind, ScaleMixture):
                 mixtures.append(Mixture(density.kind, each.entries))
         is_free = ~scales.any(0)
