@@ -44,7 +44,7 @@ def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, pro
         return torch.cat([places.new_zeros(0), *values])
 
     progress.stage("Mapping the posterior of the sds of the groups")
-    slices = Slices.of(log_probs, peak.marginal.theta, peak.value, peak.inverse)
+    slices = Slices.of(log_probs, peak.marginal.theta, peak.value, peak.inverse_hessian)
     emulator, theta_map = Emulator.of(slices, problem.model.layout), SignedRootMap.of(slices)
 
     def draw(count: int) -> Tensor:
@@ -95,7 +95,7 @@ def _at_nodes(
         b, mean_b = conditional.b(randn(len(members), problem.size, generator=generator)), conditional.mean_b()
         noise = randn(kept, problem.design.structure.size, generator=generator)
         noise = noise if skew is None else skew(noise)[0]
-        effects = as_sites(problem.terms, conditional.of_effects.effects(noise, conditional.given(b[:kept])))
+        effects = as_sites(problem.terms, conditional.of_effects.effects(noise, conditional.given_vector(b[:kept])))
         means = layout.sites(torch.cat([mean_b, node[None]], dim=1))
         means |= as_sites(problem.terms, conditional.mean_effects(mean_b))
         return AtNode(layout.sites(torch.cat([b, theta[members]], dim=1)), effects, means)

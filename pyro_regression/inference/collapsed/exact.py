@@ -31,7 +31,7 @@ def draw_exactly(
     """None, where it would take chains and those are not allowed."""
     progress.stage("Weighing draws of the group effects and their sds")
     marginal = peak.marginal
-    slices = Slices.of(partial(_in_batches, marginal), marginal.theta, peak.value, peak.inverse)
+    slices = Slices.of(partial(_in_batches, marginal), marginal.theta, peak.value, peak.inverse_hessian)
     density = Collapsed(marginal.working, SignedRootMap.of(slices), Skew.of(marginal)).with_response(generator)
     found = _resampled(density, max(count, FEWEST_DRAWS), generator, progress)
     if found is None and len(marginal.theta):

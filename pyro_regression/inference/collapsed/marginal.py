@@ -18,7 +18,7 @@ from torch import Tensor
 
 from pyro_regression.inference.collapsed.prior_tilts import PriorNodes
 from pyro_regression.inference.collapsed.tilts import RowNodes
-from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
+from pyro_regression.inference.collapsed.working import Conditional, Quadratics, WorkingModel
 from pyro_regression.inference.density.expectation import gradients
 from pyro_regression.tensors import PIECE_NUMBERS, total
 
@@ -88,12 +88,12 @@ class Marginal:
 
 class _Sweep(NamedTuple):
     marginal: Marginal  # of the quadratics that it began with
-    rows: Working
-    priors: list[Working]
+    rows: Quadratics
+    priors: list[Quadratics]
     mismatch: float
 
 
-def _sweep(last: Marginal, rows: Working, priors: tuple[Working, ...], theta: Tensor) -> _Sweep:
+def _sweep(last: Marginal, rows: Quadratics, priors: tuple[Quadratics, ...], theta: Tensor) -> _Sweep:
     """Match all the quadratics at once."""
     problem = last.working.problem
     log_mass = mismatch = theta.new_zeros(())
@@ -122,7 +122,7 @@ def _sweep(last: Marginal, rows: Working, priors: tuple[Working, ...], theta: Te
 
 
 def _with_nodes(
-    last: Marginal, rows: Working, priors: tuple[Working, ...], theta: Tensor
+    last: Marginal, rows: Quadratics, priors: tuple[Quadratics, ...], theta: Tensor
 ) -> tuple[WorkingModel, RowNodes, Conditional]:
     precision = rows.precision.detach().requires_grad_()
     working = WorkingModel.of(last.working.problem, rows._replace(precision=precision), priors)

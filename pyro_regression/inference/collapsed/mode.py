@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyro_regression.guides.effects import given_vector
 from pyro_regression.inference.collapsed.problem import Problem
-from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
+from pyro_regression.inference.collapsed.working import Conditional, Quadratics, WorkingModel
 from pyro_regression.inference.vi.ascent import VALUE_ROUNDING
 from pyro_regression.inference.vi.proximal import ProximalSolver
 from pyro_regression.linalg.dense import eye
@@ -36,7 +36,7 @@ class Point(NamedTuple):
 class Mode(NamedTuple):
     point: Point
     value: float  # of the log joint
-    rows: Working  # from the last step
+    rows: Quadratics  # from the last step
     converged: bool
 
 
@@ -71,14 +71,14 @@ def _tangent(problem: Problem, point: Point, theta: Tensor) -> WorkingModel:
     sites = problem.sites(theta)
     given = given_vector(problem.model, point.b, sites)
     (e,) = problem.design.times(given[:, :-1], point.effects)
-    rows = Working.tangent(lambda e: problem.row_log_probs(e, sites), e).over(problem.model.information(sites))
+    rows = Quadratics.tangent(lambda e: problem.row_log_probs(e, sites), e).over(problem.model.information(sites))
     priors = []
     for prior in problem.standard_priors:
         (t,) = prior.values(given, sites)
         if prior.prior.density.has_l1_term:  # it is kept apart
-            priors.append(Working(0 * t[None], 0 * t))
+            priors.append(Quadratics(0 * t[None], 0 * t))
         else:
-            priors.append(Working.tangent(partial(prior.log_prob, sites=sites), t))
+            priors.append(Quadratics.tangent(partial(prior.log_prob, sites=sites), t))
     return WorkingModel.of(problem, rows, priors)
 
 
@@ -88,4 +88,4 @@ def _proximal_b(problem: Problem, conditional: Conditional, b: Tensor, theta: Te
         eye(size, b), matrix[:size, :size], torch.zeros_like(b[0]), b.new_zeros(size, 0), b.new_zeros(0, 0)
     )
     solver = ProximalSolver(hessian, b[0], problem.prior.l1_terms(theta[0]), rate=1.0)
-    return solver.best_b(-matrix[:size] @ conditional.given(b)[0])[None]
+    return solver.best_b(-matrix[:size] @ conditional.given_vector(b)[0])[None]

@@ -35,7 +35,7 @@ MOST_CLIMBS = 4
 CORRELATION_INFORMATION = 1 / 8  # that a pair of values holds about their correlation's entry of θ, beside a log sd's
 
 
-class Precision(NamedTuple):
+class Tolerances(NamedTuple):
     """How closely the peak is found."""
 
     value: float  # the tolerance of the marginal's value
@@ -43,16 +43,16 @@ class Precision(NamedTuple):
     refits: bool  # whether each θ gets a working model of its own, also in finding H
 
 
-FOR_A_POINT = Precision(1e-7, 1e-7, True)
-FOR_A_GUIDE = Precision(1e-4, 1e-3, True)
-FOR_A_START = Precision(3e-2, 2e-2, False)  # of a sampler that corrects it
+FOR_A_POINT = Tolerances(value=1e-7, settled=1e-7, refits=True)
+FOR_A_GUIDE = Tolerances(value=1e-4, settled=1e-3, refits=True)
+FOR_A_START = Tolerances(value=3e-2, settled=2e-2, refits=False)  # of a sampler that corrects it
 
 
 class Peak(NamedTuple):
     marginal: Marginal
     value: float
     gradient: Tensor
-    inverse: Tensor  # of H
+    inverse_hessian: Tensor  # H⁻¹
     converged: bool
     losses: list[float]
 
@@ -67,7 +67,7 @@ class Shaped(NamedTuple):
         (b,) = conditional.mean_b()
         precision = conditional.matrix[0, : len(b), : len(b)]
         cross = -precision @ self.slope
-        hyper = torch.linalg.inv(self.peak.inverse) - self.slope.T @ cross
+        hyper = torch.linalg.inv(self.peak.inverse_hessian) - self.slope.T @ cross
         hessian = Hessian(eye(len(b), b), precision, torch.zeros_like(b), cross, hyper)
         return Estimate(torch.cat([b, marginal.theta]), None, hessian)
 
@@ -81,53 +81,48 @@ def first_guess(model: Model, ungrouped: LogJoint) -> Tensor:
     return theta
 
 
-def find_peak(problem: Problem, theta: Tensor, precision: Precision, budget: Budget, with_jacobian: bool) -> Peak:
+def find_peak(problem: Problem, theta: Tensor, tolerances: Tolerances, budget: Budget, with_jacobian: bool) -> Peak:
     """From a guess of θ. A MAP is the mode in the user's units, and so has no Jacobian."""
     if problem.model.family.least_squares:
         working = WorkingModel.least_squares(problem)
     else:
         working = WorkingModel.of(problem, find_mode(problem, theta, ROUGH_MODE).rows)
     start = Peak(Marginal(working, theta), -torch.inf, 0 * theta, _first_inverse_hessian(problem), False, [])
-    return _climbed(start, precision, budget, with_jacobian)
+    return _climbed(start, tolerances, budget, with_jacobian)
 
 
-def find_shape(problem: Problem, theta: Tensor, precision: Precision, budget: Budget) -> Shaped:
+def find_shape(problem: Problem, theta: Tensor, tolerances: Tolerances, budget: Budget) -> Shaped:
     """BFGS knows H only along its steps, so it may stop short. It then goes on with the true one."""
-    peak = find_peak(problem, theta, precision, budget, with_jacobian=True)
+    peak = find_peak(problem, theta, tolerances, budget, with_jacobian=True)
     for _ in range(MOST_CLIMBS):
-        shaped = _shaped(peak, precision)
-        if not peak.converged or peak.gradient @ shaped.peak.inverse @ peak.gradient < ON_THE_PEAK * precision.settled:
+        shaped = _shaped(peak, tolerances)
+        squared_step = peak.gradient @ shaped.peak.inverse_hessian @ peak.gradient
+        if not peak.converged or squared_step < ON_THE_PEAK * tolerances.settled:
             break
-        peak = _climbed(shaped.peak, precision, budget, with_jacobian=True)
+        peak = _climbed(shaped.peak, tolerances, budget, with_jacobian=True)
     return shaped
 
 
-def _climbed(start: Peak, precision: Precision, budget: Budget, with_jacobian: bool) -> Peak:
+def _climbed(start: Peak, tolerances: Tolerances, budget: Budget, with_jacobian: bool) -> Peak:
     losses = list(start.losses)
 
     def probe(near: Marginal, move: Tensor) -> Probe[Marginal]:
-        marginal = near.moved_to(near.theta + move, precision.value)
+        marginal = near.moved_to(near.theta + move, tolerances.value)
         (value,), (gradient,), _ = _derivatives(marginal, marginal.theta[None], with_jacobian)
         losses.append(-float(value))
         budget.tick()
         return Probe(marginal, float(value) if gradient.isfinite().all() else torch.nan, gradient)
 
-    search = Search(probe, lambda: len(losses) >= budget.steps, 10 * precision.value, precision.settled)
+    search = Search(probe, lambda: len(losses) >= budget.steps, 10 * tolerances.value, tolerances.settled)
     first = probe(start.marginal, torch.zeros_like(start.marginal.theta))
     if not math.isfinite(first.value):
         raise ValueError(
             "The density overflows at the first guess of the groups' sds. Is a fixed sd, or a prior's scale, many "
             "orders of magnitude from the size of the effects?"
         )
-    top, inverse, converged = climb(search, first, start.inverse)
-    return Peak(
-        replace(top.state, keeps_orders=True),
-        top.value,
-        top.gradient,
-        inverse,
-        converged and top.state.converged,
-        losses,
-    )
+    top, inverse, converged = climb(search, first, start.inverse_hessian)
+    marginal = replace(top.state, keeps_orders=True)
+    return Peak(marginal, top.value, top.gradient, inverse, converged and marginal.converged, losses)
 
 
 def _derivatives(marginal: Marginal, theta: Tensor, with_jacobian: bool = True) -> tuple[Tensor, Tensor, Tensor]:
@@ -140,16 +135,16 @@ def _derivatives(marginal: Marginal, theta: Tensor, with_jacobian: bool = True) 
     return values.detach(), gradients(values.sum(), [leaf])[0], b
 
 
-def _shaped(peak: Peak, precision: Precision) -> Shaped:
+def _shaped(peak: Peak, tolerances: Tolerances) -> Shaped:
     """With H and K from differences."""
     marginal = peak.marginal
     b = marginal.working.given(marginal.theta[None]).mean_b()
     if not len(marginal.theta):
         return Shaped(peak, b.T[:, :0])
-    steps = DIFFERENCE * torch.linalg.inv(peak.inverse).diagonal().rsqrt().clamp(max=1)
+    steps = DIFFERENCE * torch.linalg.inv(peak.inverse_hessian).diagonal().rsqrt().clamp(max=1)
     places = marginal.theta + steps.diag()
-    if precision.refits:
-        parts = [_derivatives(marginal.moved_to(each, precision.value), each[None]) for each in places]
+    if tolerances.refits:
+        parts = [_derivatives(marginal.moved_to(each, tolerances.value), each[None]) for each in places]
     else:
         parts = [_derivatives(marginal, piece) for piece in places.split(marginal.batch_size)]
     _, moved_gradients, moved_b = map(torch.cat, zip(*parts, strict=True))
@@ -157,7 +152,7 @@ def _shaped(peak: Peak, precision: Precision) -> Shaped:
     differences = (peak.gradient - moved_gradients) / steps[:, None]
     values, vectors = torch.linalg.eigh((differences + differences.T).nan_to_num(0, 0, 0) / 2)
     inverse = vectors / values.abs().clamp(min=LEAST_CURVATURE) @ vectors.T
-    return Shaped(peak._replace(inverse=inverse), (moved_b - b).T / steps)
+    return Shaped(peak._replace(inverse_hessian=inverse), (moved_b - b).T / steps)
 
 
 def _first_inverse_hessian(problem: Problem) -> Tensor:

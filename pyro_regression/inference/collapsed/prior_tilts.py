@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.inference.collapsed.tilts import NARROWEST, Tilt
-from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
+from pyro_regression.inference.collapsed.working import Conditional, Quadratics, WorkingModel
 from pyro_regression.linalg.dense import eye
 from pyro_regression.linalg.quadrature import HIGHEST_ORDER, normal_quadrature
 from pyro_regression.model import Sites
@@ -26,8 +26,8 @@ class PriorNodes(NamedTuple):
     @torch.no_grad()
     def of(cls, at: int, working: WorkingModel, conditional: Conditional) -> Self:
         prior, b = working.problem.standard_priors[at], conditional.mean_b()
-        (mean,) = prior.values(conditional.given(b), conditional.sites)
-        one_sd_out = prior.values(conditional.given(conditional.b(eye(b.shape[1], b))), conditional.sites)
+        (mean,) = prior.values(conditional.given_vector(b), conditional.sites)
+        one_sd_out = prior.values(conditional.given_vector(conditional.b(eye(b.shape[1], b))), conditional.sites)
         return cls(at, mean, (one_sd_out - mean).norm(dim=0))
 
     def log_mass(self, working: WorkingModel, sites: Sites) -> Tensor:
@@ -42,7 +42,7 @@ class PriorNodes(NamedTuple):
         narrowing = (square - shift.square()).clamp(min=NARROWEST).reciprocal()
 
         slope = old.slope(self.mean) + shift * narrowing / self.sd
-        new = Working.with_slope(self.mean, slope, old.precision + (narrowing - 1) / self.sd.square())
+        new = Quadratics.with_slope(self.mean, slope, old.precision + (narrowing - 1) / self.sd.square())
         mismatch = shift.square().sum() / 2 + ((new.precision - old.precision) * self.sd.square()).square().sum() / 4
         return Tilt(log_weights.logsumexp(0).sum(), new, mismatch)
 

@@ -52,10 +52,10 @@ def run_collapsed(
     budget = Budget(settings.num_steps or Budget().steps, progress.tick)
     if isinstance(guide, Delta):
         return _point(guide, problem, theta, budget)
-    precision = FOR_A_START if settings.correct and _is_small(problem) else FOR_A_GUIDE
-    shaped = find_shape(problem, theta, precision, budget)
+    tolerances = FOR_A_START if settings.correct and _is_small(problem) else FOR_A_GUIDE
+    shaped = find_shape(problem, theta, tolerances, budget)
     if (floored := _floored_if_perfect(shaped.peak)) is not None:
-        problem, shaped = floored, find_shape(floored, theta, precision, budget)
+        problem, shaped = floored, find_shape(floored, theta, tolerances, budget)
 
     peak, estimate = shaped.peak, shaped.estimate().as_kind(type(guide))
     assert estimate.factor is not None

@@ -66,7 +66,7 @@ class Collapsed:
             return value
 
         value = value.sub(noises[0].square().sum(1), alpha=0.5)
-        given = conditional.given(conditional.b(noises[0]))
+        given = conditional.given_vector(conditional.b(noises[0]))
         for at, prior in enumerate(problem.standard_priors):
             if not prior.is_normal:
                 value = value + working.prior_errors(at, prior.values(given, conditional.sites), conditional.sites).sum(
@@ -88,7 +88,7 @@ class Collapsed:
         conditional = self.working.given(theta)
         b = conditional.b(b_noise)
         z = z if self.skew is None else self._effects_noise(x)[0]
-        effects = conditional.of_effects.effects(z, conditional.given(b))
+        effects = conditional.of_effects.effects(z, conditional.given_vector(b))
         sites = problem.model.layout.sites(torch.cat([b, theta], dim=1))
         return sites | problem.model.layout.derived(sites) | as_sites(problem.terms, effects)
 

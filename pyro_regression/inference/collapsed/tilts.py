@@ -23,7 +23,7 @@ from torch.nn.functional import pad
 
 from pyro_regression.data.indexed import Indexed
 from pyro_regression.inference.collapsed.problem import Problem
-from pyro_regression.inference.collapsed.working import Conditional, Working, WorkingModel
+from pyro_regression.inference.collapsed.working import Conditional, Quadratics, WorkingModel
 from pyro_regression.linalg import stacks
 from pyro_regression.linalg.blocked import summed
 from pyro_regression.linalg.dense import eye
@@ -44,7 +44,7 @@ NARROWEST = 0.1  # the least share of its variance that a tilt is taken to leave
 
 class Tilt(NamedTuple):
     log_mass: Tensor
-    matched: Working
+    matched: Quadratics
     mismatch: Tensor  # about the KL divergence that the change in the quadratics makes
 
 
@@ -62,13 +62,13 @@ class RowNodes(NamedTuple):
     own: Tensor  # (entry of z, predictor, row)
     other: Tensor  # (entry of ξ, predictor, row)
     orders: tuple[int, ...]  # for each entry of z, and then of ξ
-    quadratics: Working  # of q, in the units of the log density
+    quadratics: Quadratics  # of q, in the units of the log density
 
     @classmethod
     def of(cls, conditional: Conditional, covariance: Tensor, working: WorkingModel) -> Self:
         model, design, of_effects = working.problem.model, working.problem.design, conditional.of_effects
         b = conditional.mean_b()
-        given = conditional.given(b)
+        given = conditional.given_vector(b)
         (mean,) = design.times(given[:, :-1], conditional.mean_effects(b))
 
         # Several linear predictors may each have a term of the finest factor.
@@ -105,7 +105,7 @@ class RowNodes(NamedTuple):
         by_level = []
         for piece in self._pieces(problem, z):
             e = self.mean[:, piece.rows] + piece.deviations
-            errors = problem.row_log_probs(e, sites, piece.rows) - self.quadratics.of(piece.rows).log_prob(e)
+            errors = problem.row_log_probs(e, sites, piece.rows) - self.quadratics.take(piece.rows).log_prob(e)
             by_level.append(summed(self._over_other(errors), piece.codes, piece.levels))
         return torch.cat(by_level, dim=-1)
 
@@ -125,7 +125,7 @@ class RowNodes(NamedTuple):
         with_error = with_score + stacks.times(covariance, old.precision)
         regression = stacks.solve(_resolved(covariance, old_covariance), with_error)
         precision = old.precision - (regression + regression.transpose(0, 1)) / 2
-        new = Working.with_slope(self.mean + shift, slope, self._shared(precision, problem.design.factors[0]))
+        new = Quadratics.with_slope(self.mean + shift, slope, self._shared(precision, problem.design.factors[0]))
 
         # However the rows share their effects, a row's variance is under one over its precision.
         change = new.precision - old.precision
@@ -139,7 +139,7 @@ class RowNodes(NamedTuple):
         """The log mass. And for each row: e's shift and covariance, the mean score, and that score's with e."""
         e = (self.mean[:, piece.rows] + piece.deviations).requires_grad_()
         log_probs = problem.row_log_probs(e, sites, piece.rows)
-        errors = log_probs.detach() - self.quadratics.of(piece.rows).log_prob(e.detach())
+        errors = log_probs.detach() - self.quadratics.take(piece.rows).log_prob(e.detach())
         errors.nan_to_num_(-torch.inf, neginf=-torch.inf)
         by_row = self._over_other(errors)
         _, z_weights = self._own_rule

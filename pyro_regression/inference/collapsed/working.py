@@ -26,7 +26,7 @@ from pyro_regression.tensors import total
 LEAST_PRECISION = 1e-10  # as a share of the mean, for where a log density is linear, or convex
 
 
-class Working(NamedTuple):
+class Quadratics(NamedTuple):
     """A quadratic for each of some vectors (…, entry, i)."""
 
     precision: Tensor  # (entry, entry, i)
@@ -57,7 +57,7 @@ class Working(NamedTuple):
     def of_numbers(cls, precision: Tensor, linear: Tensor) -> Self:
         return cls(precision[None, None], linear[None])
 
-    def of(self, chosen: slice) -> Self:
+    def take(self, chosen: slice) -> Self:
         return type(self)(self.precision[..., chosen], self.linear[..., chosen])
 
     def slope(self, x: Tensor) -> Tensor:
@@ -76,16 +76,16 @@ class Working(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class WorkingModel:
     problem: Problem
-    rows: Working
-    priors: tuple[Working, ...]  # for each of the problem's `standard_priors`
+    rows: Quadratics
+    priors: tuple[Quadratics, ...]  # for each of the problem's `standard_priors`
     gram: EffectsGram
 
     @classmethod
-    def of(cls, problem: Problem, rows: Working, priors: Sequence[Working] | None = None) -> Self:
+    def of(cls, problem: Problem, rows: Quadratics, priors: Sequence[Quadratics] | None = None) -> Self:
         """Without `priors`, each is a Normal of its own variance."""
         if priors is None:
             ones = [torch.ones_like(each.sd) for each in problem.standard_priors]
-            priors = [Working.of_numbers(each, 0 * each) for each in ones]
+            priors = [Quadratics.of_numbers(each, 0 * each) for each in ones]
         y_square: Tensor | float = 0.0
         if problem.model.family.least_squares:
             y_square = (1 + problem.residual_floor) * (rows.linear.square() / rows.precision).sum()
@@ -96,12 +96,12 @@ class WorkingModel:
         y, weights = problem.rows.y, problem.rows.weights
         assert y is not None
         weights = torch.ones_like(y) if weights is None else weights
-        return cls.of(problem, Working.of_numbers(weights, weights * (y - problem.base[0])))
+        return cls.of(problem, Quadratics.of_numbers(weights, weights * (y - problem.base[0])))
 
     def detached(self) -> Self:
         matrix = self.gram.matrix
         matrix = replace(matrix, own=matrix.own.detach(), strips=matrix.strips.detach(), tail=matrix.tail.detach())
-        rows = Working(self.rows.precision.detach(), self.rows.linear)
+        rows = Quadratics(self.rows.precision.detach(), self.rows.linear)
         return replace(self, rows=rows, gram=replace(self.gram, matrix=matrix))
 
     def given(self, theta: Tensor) -> "Conditional":
@@ -142,14 +142,15 @@ class WorkingModel:
     def _prior_matrices(self) -> tuple[Tensor, dict[str, tuple[Tensor, Tensor, int]]]:
         """The priors as −½ vᵀ Q v, for v = (b, shifts, −1). A learned scale s has Q = square / s² + linear / s."""
         zeros = self.gram.matrix.tail.new_zeros([len(self.problem.design.dense) + 1] * 2)
-        by_scale = {None: (zeros, zeros, 0)}
-        for prior, working in zip(self.problem.standard_priors, self.priors, strict=True):
-            square, linear, count = by_scale.get(prior.prior.density.learned, (zeros, zeros, 0))
-            last_row = torch.cat([zeros[:-1], working.linear @ prior.matrix])
-            square = square.addmm(prior.matrix.T * working.precision[0], prior.matrix)
-            by_scale[prior.prior.density.learned] = square, linear + last_row + last_row.T, count + len(prior.matrix)
-        square, linear, _ = by_scale.pop(None)
-        return square + linear, by_scale  # type: ignore[return-value]
+        by_scale: dict[str | None, tuple[Tensor, Tensor, int]] = {None: (zeros, zeros, 0)}
+        for prior, quadratics in zip(self.problem.standard_priors, self.priors, strict=True):
+            scale = prior.prior.density.learned
+            square, linear, count = by_scale.get(scale, (zeros, zeros, 0))
+            last_row = torch.cat([zeros[:-1], quadratics.linear @ prior.matrix])
+            square = square.addmm(prior.matrix.T * quadratics.precision[0], prior.matrix)
+            by_scale[scale] = square, linear + last_row + last_row.T, count + len(prior.matrix)
+        square, linear, _ = by_scale[None]
+        return square + linear, {scale: parts for scale, parts in by_scale.items() if scale is not None}
 
     @cached_property
     def _log_constant(self) -> Tensor:
@@ -171,11 +172,12 @@ class Conditional(NamedTuple):
     def b(self, noise: Tensor) -> Tensor:
         return self.of_b.solve(noise, self.rest.expand(len(noise), -1))
 
-    def given(self, b: Tensor) -> Tensor:
+    def given_vector(self, b: Tensor) -> Tensor:
+        """(b, shifts, −1)."""
         return torch.cat([b, self.rest.expand(len(b), -1)], dim=1)
 
     def mean_b(self) -> Tensor:
         return self.b(torch.zeros_like(self.of_b.triangle.diagonal(dim1=1, dim2=2)))
 
     def mean_effects(self, b: Tensor) -> list[Tensor]:
-        return self.of_effects.effects(b.new_zeros(len(b), self.of_effects.factor.structure.size), self.given(b))
+        return self.of_effects.effects(b.new_zeros(len(b), self.of_effects.factor.structure.size), self.given_vector(b))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyro_regression.guides.effects import EffectsGram, as_sites, given_vector, standardised
 from pyro_regression.inference.collapsed.problem import Problem, standard_log_prob
-from pyro_regression.inference.collapsed.working import Working, WorkingModel
+from pyro_regression.inference.collapsed.working import Quadratics, WorkingModel
 from pyro_regression.inference.gibbs.surrogate import Curvature
 from pyro_regression.linalg.dense import eye
 from pyro_regression.model import Sites
@@ -26,11 +26,11 @@ class GroupedRows:
     whole: Problem  # without the priors on entries
     problem: Problem  # the same, with those dense columns
     basis: Tensor  # (dense column, b)
-    rows: Working
+    rows: Quadratics
     gram: EffectsGram  # of those
 
     @classmethod
-    def of(cls, whole: Problem, rows: Working) -> Self:
+    def of(cls, whole: Problem, rows: Quadratics) -> Self:
         """`rows` are the first quadratics."""
         dense, size = whole.design.dense, whole.size
         if dense[0].numel() >= size:
@@ -70,7 +70,7 @@ class GroupedRows:
             sites = problem.sites(theta)
             e = problem.design.times(self._given(b, sites)[:, :-1], self._effects(b, theta, effects))
             information = b.new_ones(len(b)) * problem.model.information(sites)
-            rows = Working.mean_tangent(lambda e: problem.row_log_probs(e, sites) / information[:, None], e)
+            rows = Quadratics.mean_tangent(lambda e: problem.row_log_probs(e, sites) / information[:, None], e)
             gram = WorkingModel.of(problem, rows, priors=()).gram
 
         sites = problem.sites(theta.mean(0, keepdim=True))
