@@ -59,9 +59,8 @@ class Cells(NamedTuple):
             found = at_node(node, self.order[at::count], len(range(at, self.kept, count)))
             for name, values in (found.draws | found.effects).items():
                 if name not in draws:
-                    draws[name] = values.new_empty(
-                        self.kept if name in found.effects else len(self.order), *values.shape[1:]
-                    )
+                    length = self.kept if name in found.effects else len(self.order)
+                    draws[name] = values.new_empty(length, *values.shape[1:])
                 draws[name][at::count] = values
             means = {name: means.get(name, 0) + mean[0] / count for name, mean in found.means.items()}
         return draws, means

@@ -34,48 +34,57 @@ class Emulated(NamedTuple):
     error: float
 
 
+class _StandIn(NamedTuple):
+    """For θ's log marginal posterior, less its value at the peak."""
+
+    emulator: Emulator
+    theta_map: SignedRootMap  # which proposes its draws
+
+    def draws(self, count: int, generator: torch.Generator) -> Tensor:
+        return self.theta_map.draws(self.emulator, OVERSAMPLING * count, generator)[::OVERSAMPLING]
+
+    def error(self, places: Tensor, values: Tensor) -> float:
+        return float((values - self.emulator(places)).var(correction=0).nan_to_num(torch.inf))
+
+    def taught(self, places: Tensor, values: Tensor, generator: torch.Generator) -> "_StandIn":
+        emulator = self.emulator.knowing(places, values)
+        return _StandIn(emulator, self.theta_map.refined(emulator, generator))
+
+
 def emulate(peak: Peak, cost: float, count: int, generator: torch.Generator, progress: Progress) -> Emulated:
     """`cost` is that of the marginal at one θ."""
-    problem, size = peak.marginal.working.problem, len(peak.marginal.theta)
+    problem = peak.marginal.working.problem
 
     def log_probs(places: Tensor) -> Tensor:
         progress.tick(len(places))
         values = [peak.marginal.moved_to(theta, TOLERANCE).log_prob(theta[None]) for theta in places]
         return torch.cat([places.new_zeros(0), *values])
 
-    progress.stage("Mapping the posterior of the sds of the groups")
-    slices = Slices.of(log_probs, peak.marginal.theta, peak.value, peak.inverse_hessian)
-    emulator, theta_map = Emulator.of(slices, problem.model.layout), SignedRootMap.of(slices)
-
-    def draw(count: int) -> Tensor:
-        return theta_map.draws(emulator, OVERSAMPLING * count, generator)[::OVERSAMPLING]
-
-    def posterior() -> tuple[Emulated, Tensor, Tensor]:
-        theta = draw(max(count, FEWEST_DRAWS))
+    def posterior(stand_in: _StandIn) -> tuple[Emulated, Tensor, Tensor]:
+        """Also returns the nodes, and the marginal's values there."""
+        theta = stand_in.draws(max(count, FEWEST_DRAWS), generator)
         cells = Cells.of(theta, cost, problem.design.structure.size)
         draws, means, values = _at_nodes(peak, theta, cells, generator, progress)
         first = {name: x[:count] for name, x in draws.items()}
-        return Emulated(first, means, _error(values - emulator(cells.nodes))), cells.nodes, values
+        return Emulated(first, means, stand_in.error(cells.nodes, values)), cells.nodes, values
 
-    found, places, values = posterior()
+    progress.stage("Mapping the posterior of the sds of the groups")
+    slices = Slices.of(log_probs, peak.marginal.theta, peak.value, peak.inverse_hessian)
+    stand_in = _StandIn(Emulator.of(slices, problem.model.layout), SignedRootMap.of(slices))
+    found, places, values = posterior(stand_in)
     if found.error <= GOOD:
         return found
     del found  # whose effects may fill much of the memory
+
     progress.stage("Mapping the sds again, since the first map was too rough")
     for per_entry in PLACES_PER_ENTRY:
-        emulator = emulator.knowing(places, values - peak.value)
-        theta_map = theta_map.refined(emulator, generator)
-        places = draw(per_entry * size)
+        stand_in = stand_in.taught(places, values - peak.value, generator)
+        places = stand_in.draws(per_entry * len(peak.marginal.theta), generator)
         values = log_probs(places)
-        if _error(values - emulator(places)) <= GOOD:
+        if stand_in.error(places, values) <= GOOD:
             break
-    emulator = emulator.knowing(places, values - peak.value)
-    theta_map = theta_map.refined(emulator, generator)
-    return posterior()[0]
-
-
-def _error(residuals: Tensor) -> float:
-    return float(residuals.var(correction=0).nan_to_num(torch.inf))
+    found, _, _ = posterior(stand_in.taught(places, values - peak.value, generator))
+    return found
 
 
 def _at_nodes(

@@ -70,8 +70,7 @@ def elbo(
         log_joint = problem.log_joint(b, theta, [effects[at] for at in problem.order])
         return log_joint + log_jacobian - standard_log_prob(noise)
 
-    pieces = randn(count, len(loc) + structure.size, generator=generator).split(
-        max(PIECE_NUMBERS // structure.numbers, 1)
-    )
-    mean = torch.cat([log_ratios(piece) for piece in pieces]).mean()
+    noise = randn(count, len(loc) + structure.size, generator=generator)
+    batch_size = max(PIECE_NUMBERS // structure.numbers, 1)
+    mean = torch.cat([log_ratios(piece) for piece in noise.split(batch_size)]).mean()
     return float(mean + factor.log_det() + layout.log_volume())

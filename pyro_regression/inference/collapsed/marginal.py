@@ -46,9 +46,9 @@ class Marginal:
         count = len(self.working.problem.model.free)
         return self.working.given(torch.cat([self.theta[:count].expand(len(theta), -1), theta[:, count:]], dim=1))
 
-    def log_prob(self, theta: Tensor, with_jacobian: bool = True) -> Tensor:
+    def log_prob(self, theta: Tensor) -> Tensor:
         """At a batch of θ, with the quadratics as they are. It is right to first order about this one."""
-        return self.log_prob_of(self.given(theta), theta, with_jacobian)
+        return self.log_prob_of(self.given(theta), theta)
 
     def log_prob_of(self, conditional: Conditional, theta: Tensor, with_jacobian: bool = True) -> Tensor:
         problem = self.working.problem
@@ -70,7 +70,7 @@ class Marginal:
     def moved_to(self, theta: Tensor, tolerance: float) -> "Marginal":
         """Fitted again, until the value is right to about `tolerance`."""
         working, problem = self.working, self.working.problem
-        if problem.model.family.least_squares and all(each.is_normal for each in problem.standard_priors):
+        if problem.model.family.least_squares and problem.has_normal_priors:
             return Marginal(working, theta)
         marginal, rows, priors = self, working.rows, working.priors
         rate, last_mismatch = 1.0, torch.inf
@@ -116,9 +116,8 @@ def _sweep(last: Marginal, rows: Quadratics, priors: tuple[Quadratics, ...], the
                 kept.append(prior_nodes)
             else:
                 log_mass = log_mass + tilt.log_mass
-    return _Sweep(
-        Marginal(working, theta, log_mass, nodes, tuple(kept), last.keeps_orders), rows, matched, float(mismatch)
-    )
+    marginal = Marginal(working, theta, log_mass, nodes, tuple(kept), last.keeps_orders)
+    return _Sweep(marginal, rows, matched, float(mismatch))
 
 
 def _with_nodes(

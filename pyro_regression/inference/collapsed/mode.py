@@ -8,7 +8,6 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from pyro_regression.guides.effects import given_vector
@@ -83,9 +82,14 @@ def _tangent(problem: Problem, point: Point, theta: Tensor) -> WorkingModel:
 
 
 def _proximal_b(problem: Problem, conditional: Conditional, b: Tensor, theta: Tensor) -> Tensor:
-    matrix, size = conditional.matrix[0], problem.size
+    size = problem.size
+    (matrix,) = conditional.matrix
     hessian = Hessian(
-        eye(size, b), matrix[:size, :size], torch.zeros_like(b[0]), b.new_zeros(size, 0), b.new_zeros(0, 0)
+        basis=eye(size, b),
+        core=matrix[:size, :size],
+        diagonal=b.new_zeros(size),
+        cross=b.new_zeros(size, 0),
+        hyper=b.new_zeros(0, 0),
     )
     solver = ProximalSolver(hessian, b[0], problem.prior.l1_terms(theta[0]), rate=1.0)
     return solver.best_b(-matrix[:size] @ conditional.given_vector(b)[0])[None]

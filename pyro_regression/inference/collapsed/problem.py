@@ -18,12 +18,12 @@ from torch.nn.functional import pad
 
 from pyro_regression.data import Block, Source
 from pyro_regression.data.indexed import Indexed, IndexedDesign, arranged
-from pyro_regression.guides.effects import given_vector, standardised
+from pyro_regression.guides.effects import as_sites, given_vector, standardised
 from pyro_regression.inference.density.log_prior import LogPrior
 from pyro_regression.inference.mcmc.correction import CHAINS
 from pyro_regression.linalg import stacks
 from pyro_regression.linalg.dense import eye, with_ones
-from pyro_regression.model import Model, Sites
+from pyro_regression.model import Layout, Model, Sites
 from pyro_regression.model.terms import GroupEffects, LinearPrior, LocationScale
 from pyro_regression.priors.kinds import NORMAL
 from pyro_regression.tensors import total
@@ -87,19 +87,18 @@ class Problem:
 
     @classmethod
     def of(cls, model: Model, rows: Source) -> Self:
-        layout, block, predictors = model.layout, rows.whole(model.device), len(model.layout.predictors)
-        factors = [_indexed(term, block.X, predictors) for term in layout.groups]
+        layout = model.layout
+        block = rows.whole(model.device)
+        factors = _factors(layout, block.X)
         if not model.family.least_squares:
             (finest, *_), _, _ = arranged(factors)
             block = block.rows(finest.codes.argsort(stable=True))
-            factors = [_indexed(term, block.X, predictors) for term in layout.groups]
+            factors = _factors(layout, block.X)
         assert block.y is not None
+
         centre = layout.row_of(model.coefficients.predictor, model.coefficients.centre)
         centred = with_ones(block.X[:, : len(centre)], centre)
-        dense = pad(layout.design(centred, centre).permute(2, 0, 1), (0, 0, 0, 0, 0, len(layout.shifts))).contiguous()
-        for column, term in enumerate(layout.shifts, layout.size):
-            dense[column, term.predictor.position] = 1
-        design = IndexedDesign.of(factors, dense)
+        design = IndexedDesign.of(factors, _dense_columns(layout, centred, centre))
         base = layout.base(centred, centre)
         if block.offset is not None:
             base[0] += block.offset
@@ -128,6 +127,10 @@ class Problem:
         return [StandardPrior.of(each, self.size, len(self.model.layout.shifts)) for each in self.prior.proper]
 
     @property
+    def has_normal_priors(self) -> bool:
+        return all(each.is_normal for each in self.standard_priors)
+
+    @property
     def cost(self) -> float:
         """Of the density at one point, in entry-wise operations."""
         family = self.model.family
@@ -151,6 +154,12 @@ class Problem:
     def sites(self, theta: Tensor) -> Sites:
         """Each (batch)."""
         return self.model.layout.hyperparameters.constrain(theta)
+
+    def all_sites(self, b: Tensor, theta: Tensor, effects: Sequence[Tensor]) -> Sites:
+        """Of a batch of draws."""
+        layout = self.model.layout
+        sites = layout.sites(torch.cat([b, theta], dim=1))
+        return sites | layout.derived(sites) | as_sites(self.terms, effects)
 
     def whole_levels(self, length: int) -> Iterator[tuple[slice, range]]:
         """The rows in pieces of about this `length`, each with its levels of the finest factor."""
@@ -178,6 +187,12 @@ class Problem:
             summands += hyperparameters.log_jacobians(theta, sites)
         return total(summands) if summands else theta.new_zeros(len(theta))
 
+    def effects_log_probs(self, effects: Sequence[Tensor], sites: Sites) -> list[Tensor]:
+        """The prior of each term's standardised effects."""
+        return [
+            standard_log_prob(standardised(term, own, sites)) for term, own in zip(self.terms, effects, strict=True)
+        ]
+
     def log_joint(self, b: Tensor, theta: Tensor, effects: Sequence[Tensor], with_jacobian: bool = True) -> Tensor:
         """Of the model's sites, at a batch of points."""
         sites = self.sites(theta)
@@ -185,13 +200,26 @@ class Problem:
         summands = [self.row_log_probs(e, sites).sum(1), self.log_hyperprior(theta, sites, with_jacobian)]
         as_columns = {name: site[:, None] for name, site in sites.items()}
         summands += [prior.log_prob(prior.values(b), as_columns) for prior in self.prior.proper]
-        summands += [standard_log_prob(standardised(*pair, sites)) for pair in zip(self.terms, effects, strict=True)]
+        summands += self.effects_log_probs(effects, sites)
         return total(summands) + self.model.layout.log_det
 
 
 def standard_log_prob(noise: Tensor) -> Tensor:
     """Of independent standard Normals, for each member of the batch."""
     return noise.flatten(1).square().sum(1) / -2 - noise[0].numel() * LOG_ROOT_2PI
+
+
+def _dense_columns(layout: Layout, centred: Tensor, centre: Tensor) -> Tensor:
+    """(b and shifts, predictor, row)."""
+    of_b = layout.design(centred, centre).permute(2, 0, 1)
+    dense = pad(of_b, (0, 0, 0, 0, 0, len(layout.shifts))).contiguous()
+    for column, term in enumerate(layout.shifts, layout.size):
+        dense[column, term.predictor.position] = 1
+    return dense
+
+
+def _factors(layout: Layout, X: Tensor) -> list[Indexed]:
+    return [_indexed(term, X, len(layout.predictors)) for term in layout.groups]
 
 
 def _indexed(term: GroupEffects, X: Tensor, predictors: int) -> Indexed:

@@ -21,7 +21,7 @@ from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.identifiability import PERFECT_FIT
 from pyro_regression.inference.outcome import Diagnostics, Method, Outcome, all_in_chains, guide_draws, warn_unconverged
 from pyro_regression.inference.settings import Settings
-from pyro_regression.inference.vi.ascent import Budget
+from pyro_regression.inference.vi.ascent import MOST_STEPS, Budget
 from pyro_regression.inference.vi.check import Reported, narrowing
 from pyro_regression.progress import Progress
 
@@ -49,7 +49,7 @@ def run_collapsed(
     guide: Guide, problem: Problem, theta: Tensor, settings: Settings, generator: torch.Generator, progress: Progress
 ) -> Outcome:
     """From a guess of θ."""
-    budget = Budget(settings.num_steps or Budget().steps, progress.tick)
+    budget = Budget(settings.num_steps or MOST_STEPS, progress.tick)
     if isinstance(guide, Delta):
         return _point(guide, problem, theta, budget)
     tolerances = FOR_A_START if settings.correct and _is_small(problem) else FOR_A_GUIDE
@@ -78,19 +78,15 @@ def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator
     problem = peak.marginal.working.problem
     cost, is_gaussian = problem.cost, problem.model.family.least_squares
     if _is_small(problem):
-        if exact := draw_exactly(
-            peak, count, so_far, generator, progress, with_chains=cost <= CHAIN_COST or _misleads_ep(problem)
-        ):
+        with_chains = cost <= CHAIN_COST or _misleads_ep(problem)
+        if exact := draw_exactly(peak, count, so_far, generator, progress, with_chains=with_chains):
             return exact
         peak = find_shape(problem, peak.marginal.theta, FOR_A_GUIDE, Budget()).peak
 
     found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, count, generator, progress)
     is_good = peak.converged and found.error <= ACCEPTABLE
-    if (
-        not is_good
-        and is_affordable(problem)
-        and (exact := draw_exactly(peak, count, so_far, generator, progress, with_chains=True))
-    ):
+    needs_exact = not is_good and is_affordable(problem)
+    if needs_exact and (exact := draw_exactly(peak, count, so_far, generator, progress, with_chains=True)):
         return exact
     method: Method = "marginal" if is_gaussian else "ep"
     report = replace(so_far.diagnostics, method=method, converged=peak.converged, guide_error=found.error)
@@ -133,12 +129,12 @@ def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Out
     estimates = problem.model.layout.sites(loc) | {name: x[0] for name, x in as_sites(problem.terms, effects).items()}
     report = Diagnostics(guide.name, "point", peak.converged and mode.converged, len(peak.losses), str(loc.device))
     warn_unconverged(report)
-    return Outcome(
-        {name: x[None, None] for name, x in estimates.items()}, estimates, [*peak.losses, -mode.value], report
-    )
+    draws = {name: x[None, None] for name, x in estimates.items()}
+    return Outcome(draws, estimates, [*peak.losses, -mode.value], report)
 
 
 def _floored_if_perfect(peak: Peak) -> Problem | None:
+    """Where y is fitted exactly, it warns, and gives the problem to fit in place of this one."""
     working = peak.marginal.working
     problem, y_square = working.problem, working.gram.matrix.tail[-1, -1]
     if not (problem.model.family.least_squares and len(problem.model.free)):

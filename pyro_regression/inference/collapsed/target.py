@@ -15,7 +15,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from pyro_regression.guides.effects import as_sites
 from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.collapsed.working import WorkingModel
 from pyro_regression.inference.mcmc.response import LinearResponse
@@ -44,7 +43,7 @@ class Collapsed:
         problem = self.working.problem
         if not problem.model.family.least_squares:
             return self.whole_sizes
-        return self.whole_sizes[: 1 if all(each.is_normal for each in problem.standard_priors) else 2]
+        return self.whole_sizes[: 1 if problem.has_normal_priors else 2]
 
     @property
     def numbers(self) -> int:
@@ -69,9 +68,8 @@ class Collapsed:
         given = conditional.given_vector(conditional.b(noises[0]))
         for at, prior in enumerate(problem.standard_priors):
             if not prior.is_normal:
-                value = value + working.prior_errors(at, prior.values(given, conditional.sites), conditional.sites).sum(
-                    1
-                )
+                t = prior.values(given, conditional.sites)
+                value = value + working.prior_errors(at, t, conditional.sites).sum(1)
         if self.skew is None:
             return value
 
@@ -89,8 +87,7 @@ class Collapsed:
         b = conditional.b(b_noise)
         z = z if self.skew is None else self._effects_noise(x)[0]
         effects = conditional.of_effects.effects(z, conditional.given_vector(b))
-        sites = problem.model.layout.sites(torch.cat([b, theta], dim=1))
-        return sites | problem.model.layout.derived(sites) | as_sites(problem.terms, effects)
+        return problem.all_sites(b, theta, effects)
 
     def with_response(self, generator: torch.Generator) -> Self:
         if self.skew is None:

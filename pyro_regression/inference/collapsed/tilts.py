@@ -28,7 +28,7 @@ from pyro_regression.linalg import stacks
 from pyro_regression.linalg.blocked import summed
 from pyro_regression.linalg.dense import eye
 from pyro_regression.linalg.quadrature import HIGHEST_ORDER, cubature, product_quadrature
-from pyro_regression.model import Sites
+from pyro_regression.model import Model, Sites
 from pyro_regression.tensors import PIECE_NUMBERS, total
 
 # For an sd under each limit, in units of the likelihood's own features, the nodes that give moments to about 0.1%.
@@ -79,14 +79,7 @@ class RowNodes(NamedTuple):
         own = total([each.times(own) for each, own in zip(terms, effects, strict=False)])
         other = stacks.cholesky(covariance - stacks.outer(own, own)).transpose(0, 1)
 
-        features = torch.cat([b.new_ones(1) * each for each in model.feature_widths(conditional.sites)])
-        features = features[:, None] * (1 if model.family.log_concave else NOT_CONCAVE)
-        sizes = (torch.cat([own, other]).abs() / features).amax(1)
-        ratios = sizes[width:].amax(0) / sizes[:width].square().sum(0).sqrt()
-        *sds, ratio = torch.vstack([sizes, ratios]).kthvalue(int(TYPICAL * (mean.shape[1] - 1)) + 1).values.tolist()
-        *most, most_for_other = MOST_NODES[width]
-        most += [1 if ratio < NEGLIGIBLE and len(other) == 1 else most_for_other] * len(other)
-        orders = tuple(min(_order(sd), limit) for sd, limit in zip(sds, most, strict=True))
+        orders = _orders(own, other, model, conditional.sites)
         return cls(mean, own, other, orders, working.rows.over(1 / of_effects.information))
 
     def of_first_effect(self) -> Self:
@@ -126,13 +119,7 @@ class RowNodes(NamedTuple):
         regression = stacks.solve(_resolved(covariance, old_covariance), with_error)
         precision = old.precision - (regression + regression.transpose(0, 1)) / 2
         new = Quadratics.with_slope(self.mean + shift, slope, self._shared(precision, problem.design.factors[0]))
-
-        # However the rows share their effects, a row's variance is under one over its precision.
-        change = new.precision - old.precision
-        change_in_slope = new.slope(self.mean) - old.slope(self.mean)
-        squares = change_in_slope.square() / 2 + stacks.times(change.square(), stacks.diagonal(old_covariance)) / 4
-        weights = stacks.diagonal(new.precision)
-        mismatch = (squares / (weights + weights.mean(1, keepdim=True))).sum()
+        mismatch = _mismatch(old, new, self.mean, stacks.diagonal(old_covariance))
         return Tilt(total(list(log_masses)), new.over(problem.model.information(sites)), mismatch)
 
     def _tilted(self, problem: Problem, sites: Sites, piece: _Piece) -> tuple[Tensor, ...]:
@@ -198,11 +185,32 @@ def _unit_noise(terms: list[Indexed], size: int) -> Tensor:
     return pad(columns, (0, size - columns.shape[1]))
 
 
+def _mismatch(old: Quadratics, new: Quadratics, mean: Tensor, variances: Tensor) -> Tensor:
+    """However the rows share their effects, a row's variance is under one over its precision."""
+    change = new.precision - old.precision
+    change_in_slope = new.slope(mean) - old.slope(mean)
+    squares = change_in_slope.square() / 2 + stacks.times(change.square(), variances) / 4
+    weights = stacks.diagonal(new.precision)
+    return (squares / (weights + weights.mean(1, keepdim=True))).sum()
+
+
 def _resolved(covariance: Tensor, before: Tensor) -> Tensor:
     """The Cholesky factors of a tilt's covariances, which are first widened to `NARROWEST` of those `before` it."""
     pivots, pivots_before = (stacks.diagonal(stacks.cholesky(each)) for each in (covariance, before))
     shortfall = (NARROWEST - (pivots / pivots_before).square().amin(0)).clamp(min=0)
     return stacks.cholesky(covariance.addcmul(shortfall, before))
+
+
+def _orders(own: Tensor, other: Tensor, model: Model, sites: Sites) -> tuple[int, ...]:
+    """The nodes for each entry of z and of ξ, by how far it moves the rows beside their likelihood's features."""
+    features = torch.cat([own.new_ones(1) * each for each in model.feature_widths(sites)])
+    features = features[:, None] * (1 if model.family.log_concave else NOT_CONCAVE)
+    sizes = (torch.cat([own, other]).abs() / features).amax(1)
+    ratios = sizes[len(own) :].amax(0) / sizes[: len(own)].square().sum(0).sqrt()
+    *sds, ratio = torch.vstack([sizes, ratios]).kthvalue(int(TYPICAL * (len(ratios) - 1)) + 1).values.tolist()
+    *most, most_for_other = MOST_NODES[len(own)]
+    most += [1 if ratio < NEGLIGIBLE and len(other) == 1 else most_for_other] * len(other)
+    return tuple(min(_order(sd), limit) for sd, limit in zip(sds, most, strict=True))
 
 
 def _order(sd: float) -> int:

@@ -11,8 +11,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from pyro_regression.guides.effects import EffectsGram, as_sites, given_vector, standardised
-from pyro_regression.inference.collapsed.problem import Problem, standard_log_prob
+from pyro_regression.guides.effects import EffectsGram, given_vector
+from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.collapsed.working import Quadratics, WorkingModel
 from pyro_regression.inference.gibbs.surrogate import Curvature
 from pyro_regression.linalg.dense import eye
@@ -53,44 +53,51 @@ class GroupedRows:
         return self.problem.size + self.problem.design.structure.numbers
 
     def log_prob(self, b: Tensor, theta: Tensor, effects: Tensor) -> Tensor:
-        problem, model, sites = self.problem, self.problem.model, self.problem.sites(theta)
-        given, conditional = self._given(b, sites), self.gram.given(model, sites, len(theta))
+        problem, model = self.problem, self.problem.model
+        sites = problem.sites(theta)
+        given = self._given_vector(b, sites)
+        conditional = self.gram.given(model, sites, len(theta))
         as_columns = {name: site[:, None] for name, site in sites.items()}
         summands = [conditional.log_shrinkage, *problem.prior.log_probs(b, theta[:, None], as_columns)]
         if model.family.least_squares:
             squares = torch.linalg.vecdot(given, (given[:, None] @ conditional.remainder)[:, 0])
             return total([*summands, problem.count * conditional.information.log() / 2, -squares / 2])
         by_term = conditional.effects(effects, given)
-        summands += [standard_log_prob(standardised(*pair, sites)) for pair in zip(problem.terms, by_term, strict=True)]
+        summands += problem.effects_log_probs(by_term, sites)
         return total([*summands, problem.row_log_probs(problem.design.times(given[:, :-1], by_term), sites).sum(1)])
 
     def about(self, b: Tensor, theta: Tensor, effects: Tensor) -> tuple[Self, Curvature]:
-        problem, rows, gram = self.problem, self.rows, self.gram
-        if not problem.model.family.least_squares:
-            sites = problem.sites(theta)
-            e = problem.design.times(self._given(b, sites)[:, :-1], self._effects(b, theta, effects))
-            information = b.new_ones(len(b)) * problem.model.information(sites)
-            rows = Quadratics.mean_tangent(lambda e: problem.row_log_probs(e, sites) / information[:, None], e)
-            gram = WorkingModel.of(problem, rows, priors=()).gram
-
-        sites = problem.sites(theta.mean(0, keepdim=True))
-        (matrix,), size = gram.given(problem.model, sites, 1).remainder, len(self.basis)
-        hessian = matrix[:size, :size]
-        shifts = torch.linalg.pinv(hessian, hermitian=True) @ matrix[:size, size:-1]
-        (given,) = self._given(b.mean(0, keepdim=True), sites)
-        u = given[:size] + shifts @ given[size:-1]
-        return replace(self, rows=rows, gram=gram), Curvature(self.basis, shifts, u, -matrix[:size] @ given, hessian)
+        fitted = self if self.problem.model.family.least_squares else self._with_tangents(b, theta, effects)
+        return fitted, fitted._curvature(b.mean(0, keepdim=True), theta.mean(0, keepdim=True))
 
     def sites(self, b: Tensor, theta: Tensor, effects: Tensor, generator: torch.Generator) -> Sites:
         if not self.effects_size:
             effects = randn(len(b), self.problem.design.structure.size, generator=generator)
-        layout = self.problem.model.layout
-        sites = layout.sites(torch.cat([b, theta], dim=1))
-        return sites | layout.derived(sites) | as_sites(self.problem.terms, self._effects(b, theta, effects))
+        return self.problem.all_sites(b, theta, self._effects(b, theta, effects))
 
-    def _given(self, b: Tensor, sites: Sites) -> Tensor:
+    def _with_tangents(self, b: Tensor, theta: Tensor, effects: Tensor) -> Self:
+        """With the rows' quadratics from their mean derivatives at these points."""
+        problem = self.problem
+        sites = problem.sites(theta)
+        e = problem.design.times(self._given_vector(b, sites)[:, :-1], self._effects(b, theta, effects))
+        information = b.new_ones(len(b)) * problem.model.information(sites)
+        rows = Quadratics.mean_tangent(lambda e: problem.row_log_probs(e, sites) / information[:, None], e)
+        return replace(self, rows=rows, gram=WorkingModel.of(problem, rows, priors=()).gram)
+
+    def _curvature(self, b: Tensor, theta: Tensor) -> Curvature:
+        """At one point, with the effects integrated out."""
+        size = len(self.basis)
+        sites = self.problem.sites(theta)
+        (matrix,) = self.gram.given(self.problem.model, sites, 1).remainder
+        hessian = matrix[:size, :size]
+        shifts = torch.linalg.pinv(hessian, hermitian=True) @ matrix[:size, size:-1]
+        (given,) = self._given_vector(b, sites)
+        u = given[:size] + shifts @ given[size:-1]
+        return Curvature(self.basis, shifts, u, -matrix[:size] @ given, hessian)
+
+    def _given_vector(self, b: Tensor, sites: Sites) -> Tensor:
         return given_vector(self.problem.model, b @ self.basis.T, sites)
 
     def _effects(self, b: Tensor, theta: Tensor, noise: Tensor) -> list[Tensor]:
         sites = self.problem.sites(theta)
-        return self.gram.given(self.problem.model, sites, len(theta)).effects(noise, self._given(b, sites))
+        return self.gram.given(self.problem.model, sites, len(theta)).effects(noise, self._given_vector(b, sites))
