@@ -50,7 +50,8 @@ class Walk(NamedTuple):
         direction = direction.add(randn(*direction.shape, generator=generator), alpha=VEER / len(self.places) ** 0.5)
         direction /= torch.linalg.vector_norm(direction, dim=1, keepdim=True)
         steps = uniform(len(theta), 1, generator=generator).add_(0.5) * direction
-        return theta.index_add(1, self.places, steps @ self.root, alpha=self.length), direction
+        moved = torch.addmm(theta[:, self.places], steps, self.root, alpha=self.length)
+        return theta.index_copy(1, self.places, moved), direction
 
     def leap(self, theta: Tensor, generator: torch.Generator) -> Tensor:
         """The new θ after a long symmetric step."""
