@@ -13,7 +13,7 @@ from scipy import sparse, special, stats
 
 import pyro_regression as pr
 from pyro_regression.inference.collapsed import run as collapsed
-from pyro_regression.inference.gibbs import pilot, sampling, surrogate, sweep, warm_up
+from pyro_regression.inference.gibbs import pilot, sampling, surrogate, sweep, tuning, warm_up
 
 COUNT = 300_000  # of weighted draws
 TOLERANCE = 0.12
@@ -222,6 +222,12 @@ class TestInShortRuns:
         plain, scaled = (pr.fit(*data, prior=pr.Horseshoe(), seed=0) for data in [(X, y), (X * units, 1000 * y)])
         np.testing.assert_allclose(scaled.predict(X * units) / 1000, plain.predict(X), atol=0.03)
         assert scaled.draws["prior_scale"].median() == pytest.approx(1000 * plain.draws["prior_scale"].median(), 0.15)
+
+    def test_acceptance_rates_are_numbers_where_all_transitions_are_joint(self, rng, monkeypatch):
+        X, y, _ = simulate("gaussian", rng, 30, 3)
+        monkeypatch.setattr(tuning, "MOST_SWEEPS", 0)
+        exported = pr.fit(X, y, prior=pr.StudentT(3), seed=0).to_arviz().sample_stats
+        assert exported["acceptance_rate"].dtype == np.float64
 
     def test_a_matrix_a_sparse_one_and_a_stream_agree(self, rng):
         X, y, _ = simulate("poisson", rng, 60, 4)

@@ -112,7 +112,7 @@ class Kernel:
 
 def acceptance_of_b(acceptance: Acceptance) -> Tensor:
     """Each chain's, for the move of b in a transition of either kind."""
-    return acceptance["b"] if "b" in acceptance else acceptance["sweep"].double().mean(0)
+    return acceptance["b"].double() if "b" in acceptance else acceptance["sweep"].double().mean(0)
 
 
 def _judged(point: Point, proposal: Proposal, generator: torch.Generator) -> tuple[Point, Tensor]:
