@@ -26,9 +26,9 @@ class Point(NamedTuple):
         """All that a draw is made from."""
         return torch.cat([self.b, self.theta, self.effects], dim=1)
 
-    def cloned(self) -> Self:
+    def cloned(self) -> "Point":
         """Out of inference mode, for autograd."""
-        return self._make(x.clone() for x in self)
+        return Point._make(x.clone() for x in self)
 
 
 class Rest(Protocol):
