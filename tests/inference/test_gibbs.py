@@ -13,7 +13,7 @@ from scipy import sparse, special, stats
 
 import pyro_regression as pr
 from pyro_regression.inference.collapsed import run as collapsed
-from pyro_regression.inference.gibbs import pilot, sampling, surrogate, sweep, warm_up
+from pyro_regression.inference.gibbs import pilot, sampling, surrogate, sweep, tuning, warm_up
 
 COUNT = 300_000  # of weighted draws
 TOLERANCE = 0.12
@@ -178,8 +178,8 @@ def test_columns_that_are_alike_share_an_effect_within_every_chain(twins):
 
 def test_chains_that_cannot_cross_between_those_modes_say_so(twins, monkeypatch):
     X, y, prior = twins
-    first_kernel = warm_up._first_kernel
-    monkeypatch.setattr(warm_up, "_first_kernel", lambda *given: replace(first_kernel(*given), picked=()))
+    first_kernel = warm_up.first_kernel
+    monkeypatch.setattr(warm_up, "first_kernel", lambda *given: replace(first_kernel(*given), picked=()))
     monkeypatch.setattr(sampling, "MOST_TRANSITIONS", 300)
     with pytest.warns(pr.ConvergenceWarning, match="columns are alike"):
         fit = pr.fit(X, y, prior=prior, seed=0)
@@ -222,6 +222,12 @@ class TestInShortRuns:
         plain, scaled = (pr.fit(*data, prior=pr.Horseshoe(), seed=0) for data in [(X, y), (X * units, 1000 * y)])
         np.testing.assert_allclose(scaled.predict(X * units) / 1000, plain.predict(X), atol=0.03)
         assert scaled.draws["prior_scale"].median() == pytest.approx(1000 * plain.draws["prior_scale"].median(), 0.15)
+
+    def test_acceptance_rates_are_numbers_where_all_transitions_are_joint(self, rng, monkeypatch):
+        X, y, _ = simulate("gaussian", rng, 30, 3)
+        monkeypatch.setattr(tuning, "MOST_SWEEPS", 0)
+        exported = pr.fit(X, y, prior=pr.StudentT(3), seed=0).to_arviz().sample_stats
+        assert exported["acceptance_rate"].dtype == np.float64
 
     def test_a_matrix_a_sparse_one_and_a_stream_agree(self, rng):
         X, y, _ = simulate("poisson", rng, 60, 4)

@@ -15,10 +15,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from pyro_regression.guides.effects import as_sites
 from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.collapsed.working import WorkingModel
-from pyro_regression.inference.mcmc.response import Response
+from pyro_regression.inference.mcmc.response import LinearResponse
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap
 from pyro_regression.model import Sites
 from pyro_regression.randomness import randn
@@ -30,7 +29,7 @@ class Collapsed:
     working: WorkingModel
     theta_map: SignedRootMap
     skew: Skew | None  # for Gaussian rows there is none
-    response: Response | None = None  # of the effects' noise to that of θ and b
+    response: LinearResponse | None = None  # of the effects' noise to that of θ and b
 
     @cached_property
     def whole_sizes(self) -> list[int]:
@@ -44,7 +43,7 @@ class Collapsed:
         problem = self.working.problem
         if not problem.model.family.least_squares:
             return self.whole_sizes
-        return self.whole_sizes[: 1 if all(each.is_normal for each in problem.standard_priors) else 2]
+        return self.whole_sizes[: 1 if problem.has_normal_priors else 2]
 
     @property
     def numbers(self) -> int:
@@ -66,12 +65,11 @@ class Collapsed:
             return value
 
         value = value.sub(noises[0].square().sum(1), alpha=0.5)
-        given = conditional.given(conditional.b(noises[0]))
+        given = conditional.given_vector(conditional.b(noises[0]))
         for at, prior in enumerate(problem.standard_priors):
             if not prior.is_normal:
-                value = value + working.prior_errors(at, prior.values(given, conditional.sites), conditional.sites).sum(
-                    1
-                )
+                t = prior.values(given, conditional.sites)
+                value = value + working.prior_errors(at, t, conditional.sites).sum(1)
         if self.skew is None:
             return value
 
@@ -88,16 +86,15 @@ class Collapsed:
         conditional = self.working.given(theta)
         b = conditional.b(b_noise)
         z = z if self.skew is None else self._effects_noise(x)[0]
-        effects = conditional.of_effects.effects(z, conditional.given(b))
-        sites = problem.model.layout.sites(torch.cat([b, theta], dim=1))
-        return sites | problem.model.layout.derived(sites) | as_sites(problem.terms, effects)
+        effects = conditional.of_effects.effects(z, conditional.given_vector(b))
+        return problem.all_sites(b, theta, effects)
 
     def with_response(self, generator: torch.Generator) -> Self:
         if self.skew is None:
             return self
         sizes = sum(self.sizes[:2]), self.sizes[2]
         plain = replace(self, response=None)
-        return replace(self, response=Response.of(plain.log_prob, sizes, self.batch_size, generator))
+        return replace(self, response=LinearResponse.of(plain.log_prob, sizes, self.batch_size, generator))
 
     def _effects_noise(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """z, and its log Jacobian."""
