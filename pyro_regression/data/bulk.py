@@ -64,8 +64,12 @@ class Reweighted(Source):
 
 
 class Bulk(NamedTuple):
-    rows: Source
+    rows: Reweighted
     moments: Moments
+
+    def weighing(self, rows: Source) -> Source:
+        """The same weights on the same rows with more columns, which come last."""
+        return Reweighted(rows, lambda X: self.rows.multiplier(X[:, : len(self.rows.names)]))
 
 
 _FOUND: WeakKeyDictionary[Moments, list[Bulk]] = WeakKeyDictionary()  # the priors and the starts both ask

@@ -23,13 +23,13 @@ from pyro_regression.inference.outcome import (
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import Optimum
 from pyro_regression.inference.vi.check import ACCEPTABLE, Reported, guide_error, narrowing
+from pyro_regression.inference.vi.modes import ONE_MODE_ONLY, OTHER_MODE
 from pyro_regression.progress import Progress
 from pyro_regression.tensors import PIECE_NUMBERS
 from pyro_regression.workspace import workspace
 
 MANY_ROWS = 1000
 MOST_RESAMPLED = 40  # coordinates. In more, the weights are seldom even enough
-OTHER_MODE = 3.0  # a mode within this much of the best ELBO holds a twentieth of the mass or more
 
 
 def run_natural(
@@ -51,7 +51,7 @@ def run_natural(
     elif not found.converged:
         warn_unconverged(report)
     elif others and others[0].last.value > found.last.value - OTHER_MODE:
-        warn("The posterior has several modes, and this guide covers only the largest. Use guide='auto'.")
+        warn(ONE_MODE_ONLY)
     elif factor is not None and (isinstance(guide, MeanField) or log_joint.prior.learned_scales):
         variances = Reported.of(log_joint.model).variances(factor)
         report = replace(report, narrowing=narrowing(log_joint.prior, variances, hessian))

@@ -1,6 +1,7 @@
 """What a run hands back: draws, and how far to trust them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -9,10 +10,11 @@ from torch import Tensor
 
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.inference.mcmc.correction import Correction
+from pyro_regression.inference.mcmc.mixture import allotted, chosen_from
 from pyro_regression.linalg.factors import JointFactor
 from pyro_regression.model import Layout, Sites
 from pyro_regression.randomness import randn
-from pyro_regression.tensors import in_pieces
+from pyro_regression.tensors import in_pieces, total
 
 # "marginal" and "ep" are for large models with group effects: an emulator of θ's marginal posterior,
 # which is exact for Gaussian rows and otherwise from expectation propagation.
@@ -140,6 +142,21 @@ def corrected(
         for each in (chains.sites, chains.stats)
     )
     return Outcome(draws, {name: site.mean((0, 1)) for name, site in chains.sites.items()}, losses, report, stats)
+
+
+def mixed(parts: Sequence[Outcome], log_masses: Sequence[float], generator: torch.Generator) -> Outcome:
+    """Of the draws about several modes, the best first. Each fills its share of the places."""
+    shares = torch.tensor(log_masses, dtype=torch.float64, device=generator.device).softmax(0)
+    first = parts[0]
+    by_part = [{name: x.flatten(0, 1) for name, x in part.draws.items()} for part in parts]
+    choice = allotted(shares, max(map(len, by_part[0].values())), generator)
+    draws = all_in_chains(chosen_from(by_part, choice))
+    estimates = {
+        name: total([share * part.estimates[name] for share, part in zip(shares, parts, strict=True)])
+        for name in first.estimates
+    }
+    converged = all(part.diagnostics.converged for part in parts)
+    return Outcome(draws, estimates, first.losses, replace(first.diagnostics, converged=converged))
 
 
 def warn_unconverged(report: Diagnostics) -> None:

@@ -1,14 +1,15 @@
 """Check a model and guide against the data, and hand them to the right kind of run."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pyro_regression.data import Moments, Rows, Source
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.hardware import row_dtype
-from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, find_shape, first_guess
+from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, find_shape
 from pyro_regression.inference.collapsed.problem import Problem
-from pyro_regression.inference.collapsed.run import run_collapsed
+from pyro_regression.inference.collapsed.run import find_peaks, run_collapsed
 from pyro_regression.inference.defaults import Built
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.gibbs.run import run_gibbs, suits_gibbs
@@ -66,9 +67,8 @@ def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moment
         if suits_gibbs(log_joint, problem, settings):
             return run_gibbs(guide, log_joint, problem, settings, generator, progress)
         if problem is not None:
-            theta = first_guess(exact, log_joint)
             with workspace(problem.numbers), reserved_heap(problem.numbers):
-                return run_collapsed(guide, problem, theta, settings, generator, progress)
+                return run_collapsed(guide, log_joint, problem, settings, generator, progress)
         temporaries = PIECE_NUMBERS if model.family.cost > 1 else 0  # nodes and proposals multiply even a few rows
         with workspace(log_joint.row_count * log_joint.size), reserved_heap(temporaries):
             optima = find_optima(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, progress.tick), start)
@@ -83,7 +83,8 @@ def _reference(log_joint: LogJoint) -> Reference:
 
 
 def _collapsed_reference(problem: Problem, ungrouped: LogJoint) -> Reference:
-    estimate = find_shape(problem, first_guess(problem.model, ungrouped), FOR_A_GUIDE, Budget()).estimate()
+    climb = partial(find_shape, tolerances=FOR_A_GUIDE, budget=Budget())
+    estimate = find_peaks(problem, ungrouped, climb, Budget())[0].estimate()
     return Reference(problem.prior, estimate, lambda: estimate.loc)
 
 

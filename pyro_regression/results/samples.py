@@ -13,7 +13,7 @@ from pyro_regression.alerts import ConvergenceWarning, listing, warn
 from pyro_regression.data.tables import as_array
 from pyro_regression.hardware import CPU
 from pyro_regression.inference import Diagnostics, Outcome
-from pyro_regression.inference.mcmc.correction import convergence_of
+from pyro_regression.inference.mcmc.diagnostics import convergence_of
 from pyro_regression.inference.outcome import in_chains
 from pyro_regression.model import Model, Sites
 from pyro_regression.model.terms import Parameter

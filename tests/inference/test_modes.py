@@ -1,5 +1,7 @@
 """Posteriors with several modes, against quadrature."""
 
+from functools import partial
+
 import numpy as np
 import pyro.distributions as dist
 import pytest
@@ -16,9 +18,9 @@ def coded_999(rng):
     return np.r_[999, age[1:]], 0.8 * (age - 45) + rng.normal(0, 5, 80), 0.8
 
 
-def far_cluster(rng):
-    x = np.r_[rng.normal(8, 0.5, 9), rng.standard_normal(71)]
-    return x, np.where(x > 5, 0, 2 * x) + 0.3 * rng.standard_normal(80), 2.0
+def far_cluster(rng, rows=80):
+    x = np.r_[rng.normal(8, 0.5, rows // 9 + 1), rng.standard_normal(rows - rows // 9 - 1)]
+    return x, np.where(x > 5, 0, 2 * x) + 0.3 * rng.standard_normal(rows), 2.0
 
 
 @pytest.mark.parametrize("data", [coded_999, far_cluster])
@@ -35,6 +37,51 @@ def test_so_it_does_in_a_stream_and_under_a_learned_scale(rng):
     streamed = pr.fit([(x[:40], y[:40]), (x[40:], y[40:])], family="student_t", guide="delta")
     learned = pr.fit(x, y, family=StudentT(df=3), prior=pr.Normal(scale="learn"), guide="delta")
     np.testing.assert_allclose([streamed.coef["x0"], learned.coef["x0"]], slope, rtol=0.15)
+
+
+def test_so_it_does_where_the_bulk_alone_has_light_tails(rng):
+    x, y, slope = far_cluster(rng, rows=2000)
+    assert pr.fit(x, y, family="student_t", guide="delta").coef["x0"] == pytest.approx(slope, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("data", "guide"),
+    [(coded_999, "auto"), (far_cluster, "multivariate_normal"), (partial(far_cluster, rows=2000), "delta")],
+)
+def test_so_it_does_beside_group_effects(rng, data, guide):
+    x, y, slope = data(rng)
+    g = np.arange(len(y)) % 8
+    frame = {"x": x, "g": g, "y": y + 3 * rng.standard_normal(8)[g]}
+    fit = pr.fit("y ~ x + (1 | g)", frame, family="student_t", guide=guide, draws=10, seed=0)
+    assert fit.coef["x"] == pytest.approx(slope, rel=0.15)
+
+
+def test_rows_overrule_a_tight_laplace_prior_beside_group_effects(rng):
+    """At zero the prior gains 3 / scale, which is 1,900, and the rows lose 1,000 · log(100), which is 4,600."""
+    x, g = rng.standard_normal(2000), np.arange(2000) % 50
+    frame = {"x": x, "g": g, "y": 3 * x + 0.3 * rng.standard_normal(50)[g] + 0.3 * rng.standard_normal(2000)}
+    fit = pr.fit("y ~ x + (1 | g)", frame, prior=pr.Laplace(scale=0.0016), draws=10, seed=0)
+    assert fit.coef["x"] == pytest.approx(3, abs=0.1)
+
+
+@pytest.mark.parametrize("level", [6.0, 10.7, 12.0])  # the rows win, both count, and the prior wins
+def test_a_groups_sd_may_take_up_the_misfit_of_a_prior(rng, level):
+    """Given the sd, the levels' means are Normal, and so is the intercept."""
+    g = np.arange(60) % 20
+    y = level + 0.5 * stats.norm.ppf(np.linspace(0.03, 0.97, 20))[g] + 0.1 * rng.standard_normal(60)
+    sd, intercept = np.meshgrid(np.geomspace(0.1, 60, 400), np.linspace(-5, 13, 1800))
+    means = np.bincount(g, y) / 3
+    log_density = stats.norm.logpdf(means, intercept[..., None], np.sqrt(sd**2 + 0.1**2 / 3)[..., None]).sum(-1)
+    log_density += stats.norm.logpdf(intercept) + stats.cauchy.logpdf(sd, scale=5) + np.log(sd)
+    (share, _), moments = grid_moments(log_density, sd < 2, intercept)
+    assert (0.2 < share < 0.8) == (level == 10.7)
+
+    priors = {"intercept_prior": pr.Normal(scale=1.0), "group_prior": pr.Group(sd=dist.HalfCauchy(5.0))}
+    fit = pr.fit("y ~ 1 + (1 | g)", {"y": y, "g": g}, family=Gaussian(sigma=0.1), seed=0, **priors)
+    assert (fit.draws["sd[intercept|g]"] < 2).mean() == pytest.approx(share, abs=0.03)
+    assert_matches(fit.draws["intercept"], *moments, tolerance=0.1)
+    levels = fit.predict({"g": np.arange(20)})
+    np.testing.assert_allclose(levels, means, atol=0.05)  # each draw's effects go with its own intercept
 
 
 def test_two_modes_get_their_shares(rng):

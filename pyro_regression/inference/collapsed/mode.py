@@ -39,15 +39,15 @@ class Mode(NamedTuple):
     converged: bool
 
 
-def find_mode(problem: Problem, theta: Tensor, tolerance: float) -> Mode:
-    """It stops once a step raises the log density by less than `tolerance`."""
+def find_mode(problem: Problem, theta: Tensor, tolerance: float, b: Tensor | None = None) -> Mode:
+    """From `b` or from zero. It stops once a step raises the log density by less than `tolerance`."""
     theta = theta[None]
 
     def value_at(point: Point) -> float:
         return float(problem.log_joint(point.b, theta, point.effects, with_jacobian=False))
 
     no_effects = [theta.new_zeros(1, *shape) for shape in problem.design.structure.shapes]
-    here = Point(theta.new_zeros(1, problem.size), no_effects)
+    here = Point(theta.new_zeros(1, problem.size) if b is None else b[None], no_effects)
     value = value_at(here)
     for _ in range(MOST_STEPS):
         working = _tangent(problem, here, theta)

@@ -5,17 +5,20 @@ a mean that follows θ by the slope K. In the blocks of `Hessian` that is  C = �
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyro_regression.guides import Delta
+from pyro_regression.guides.effects import given_vector
 from pyro_regression.inference.collapsed.marginal import Marginal
 from pyro_regression.inference.collapsed.mode import find_mode
 from pyro_regression.inference.collapsed.problem import Problem
-from pyro_regression.inference.collapsed.working import WorkingModel
+from pyro_regression.inference.collapsed.working import Quadratics, WorkingModel
 from pyro_regression.inference.density.expectation import gradients
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.vi.ascent import Budget
@@ -48,6 +51,15 @@ FOR_A_GUIDE = Tolerances(value=1e-4, settled=1e-3, refits=True)
 FOR_A_START = Tolerances(value=3e-2, settled=2e-2, refits=False)  # of a sampler that corrects it
 
 
+class Overflow(ValueError):
+    """The density is not finite at a guess."""
+
+
+class Guess(NamedTuple):
+    theta: Tensor
+    b: Tensor | None = None  # which matters only where there are several modes given θ
+
+
 class Peak(NamedTuple):
     marginal: Marginal
     value: float
@@ -55,52 +67,84 @@ class Peak(NamedTuple):
     inverse_hessian: Tensor  # H⁻¹
     converged: bool
     losses: list[float]
+    slope: Tensor | None = None  # K, once the peak is shaped. Until then H is only what BFGS has seen of it
 
+    @property
+    def problem(self) -> Problem:
+        return self.marginal.working.problem
 
-class Shaped(NamedTuple):
-    peak: Peak  # with the true H
-    slope: Tensor  # K
+    @property
+    def b(self) -> Tensor:
+        return self.marginal.given(self.marginal.theta[None]).mean_b()[0]
+
+    @property
+    def guess(self) -> Guess:
+        """That leads back here."""
+        return Guess(self.marginal.theta, self.b)
+
+    @property
+    def log_mass(self) -> float:
+        """By Laplace's method, up to a constant. A peak without a shape has only its height."""
+        return self.value if self.slope is None else self.value + float(self.inverse_hessian.logdet()) / 2
 
     def estimate(self) -> Estimate:
-        marginal = self.peak.marginal
+        assert self.slope is not None
+        marginal = self.marginal
         conditional = marginal.working.given(marginal.theta[None])
         (b,) = conditional.mean_b()
         precision = conditional.matrix[0, : len(b), : len(b)]
         cross = -precision @ self.slope
-        hyper = torch.linalg.inv(self.peak.inverse_hessian) - self.slope.T @ cross
+        hyper = torch.linalg.inv(self.inverse_hessian) - self.slope.T @ cross
         hessian = Hessian(eye(len(b), b), precision, torch.zeros_like(b), cross, hyper)
         return Estimate(torch.cat([b, marginal.theta]), None, hessian)
 
 
-def first_guess(model: Model, ungrouped: LogJoint) -> Tensor:
-    """Of θ. It also refuses separated data under a flat prior, which no group effects would cure."""
+def first_guess(model: Model, ungrouped: LogJoint) -> Guess:
+    """It also refuses separated data under a flat prior, which no group effects would cure."""
     if ungrouped.prior.has_flat_part and model.family.can_saturate:
         find_optimum(ungrouped, Delta, Budget())
     theta = model.layout.origin[model.layout.size :]
     theta[: len(model.free)] = first_theta(ungrouped)[: len(model.free)]
-    return theta
+    return Guess(theta)
 
 
-def find_peak(problem: Problem, theta: Tensor, tolerances: Tolerances, budget: Budget, with_jacobian: bool) -> Peak:
-    """From a guess of θ. A MAP is the mode in the user's units, and so has no Jacobian."""
+def find_peak(
+    problem: Problem, guess: Guess, tolerances: Tolerances, budget: Budget, *, with_jacobian: bool = True
+) -> Peak:
+    """A MAP is the mode in the user's units, and so has no Jacobian."""
+    theta, b = guess
     if problem.model.family.least_squares:
         working = WorkingModel.least_squares(problem)
     else:
-        working = WorkingModel.of(problem, find_mode(problem, theta, ROUGH_MODE).rows)
+        working = WorkingModel.of(problem, find_mode(problem, theta, ROUGH_MODE, b).rows)
+    if b is not None:
+        working = replace(working, priors=tuple(_priors_at(problem, b, theta)))
     start = Peak(Marginal(working, theta), -torch.inf, 0 * theta, _first_inverse_hessian(problem), False, [])
     return _climbed(start, tolerances, budget, with_jacobian)
 
 
-def find_shape(problem: Problem, theta: Tensor, tolerances: Tolerances, budget: Budget) -> Shaped:
+def find_shape(problem: Problem, guess: Guess, tolerances: Tolerances, budget: Budget) -> Peak:
     """BFGS knows H only along its steps, so it may stop short. It then goes on with the true one."""
-    peak = find_peak(problem, theta, tolerances, budget, with_jacobian=True)
+    peak = _shaped(find_peak(problem, guess, tolerances, budget), tolerances)
     for _ in range(MOST_CLIMBS):
-        shaped = _shaped(peak, tolerances)
-        squared_step = peak.gradient @ shaped.peak.inverse_hessian @ peak.gradient
+        squared_step = peak.gradient @ peak.inverse_hessian @ peak.gradient
         if not peak.converged or squared_step < ON_THE_PEAK * tolerances.settled:
             break
-        peak = _climbed(shaped.peak, tolerances, budget, with_jacobian=True)
-    return shaped
+        peak = _shaped(_climbed(peak, tolerances, budget, with_jacobian=True), tolerances)
+    return peak
+
+
+def _priors_at(problem: Problem, b: Tensor, theta: Tensor) -> Iterator[Quadratics]:
+    """Normals of the priors' own variances, widened until they pull on b no harder than those do."""
+    sites = problem.sites(theta[None])
+    given = given_vector(problem.model, b[None], sites)
+    for prior in problem.standard_priors:
+        (t,) = prior.values(given, sites)
+        precision = torch.ones_like(t)
+        if not prior.is_normal:
+            pull = Quadratics.tangent(partial(prior.log_prob, sites=sites), t).slope(t)
+            precision = (pull / t).abs().clamp(max=1).nan_to_num(1)
+        yield Quadratics(precision[None], 0 * t)
 
 
 def _climbed(start: Peak, tolerances: Tolerances, budget: Budget, with_jacobian: bool) -> Peak:
@@ -116,9 +160,9 @@ def _climbed(start: Peak, tolerances: Tolerances, budget: Budget, with_jacobian:
     search = Search(probe, lambda: len(losses) >= budget.steps, 10 * tolerances.value, tolerances.settled)
     first = probe(start.marginal, torch.zeros_like(start.marginal.theta))
     if not math.isfinite(first.value):
-        raise ValueError(
+        raise Overflow(
             "The density overflows at the first guess of the groups' sds. Is a fixed sd, or a prior's scale, many "
-            "orders of magnitude from the size of the effects?"
+            "orders of magnitude from the size of the effects? Or does a column hold a far code for 'missing'?"
         )
     top, inverse, converged = climb(search, first, start.inverse_hessian)
     marginal = replace(top.state, keeps_orders=True)
@@ -135,12 +179,12 @@ def _derivatives(marginal: Marginal, theta: Tensor, with_jacobian: bool = True) 
     return values.detach(), gradients(values.sum(), [leaf])[0], b
 
 
-def _shaped(peak: Peak, tolerances: Tolerances) -> Shaped:
+def _shaped(peak: Peak, tolerances: Tolerances) -> Peak:
     """With H and K from differences."""
     marginal = peak.marginal
     b = marginal.working.given(marginal.theta[None]).mean_b()
     if not len(marginal.theta):
-        return Shaped(peak, b.T[:, :0])
+        return peak._replace(slope=b.T[:, :0])
     steps = DIFFERENCE * torch.linalg.inv(peak.inverse_hessian).diagonal().rsqrt().clamp(max=1)
     places = marginal.theta + steps.diag()
     if tolerances.refits:
@@ -152,7 +196,7 @@ def _shaped(peak: Peak, tolerances: Tolerances) -> Shaped:
     differences = (peak.gradient - moved_gradients) / steps[:, None]
     values, vectors = torch.linalg.eigh((differences + differences.T).nan_to_num(0, 0, 0) / 2)
     inverse = vectors / values.abs().clamp(min=LEAST_CURVATURE) @ vectors.T
-    return Shaped(peak._replace(inverse_hessian=inverse), (moved_b - b).T / steps)
+    return peak._replace(inverse_hessian=inverse, slope=(moved_b - b).T / steps)
 
 
 def _first_inverse_hessian(problem: Problem) -> Tensor:

@@ -78,6 +78,7 @@ class StandardPrior:
 class Problem:
     model: Model
     prior: LogPrior
+    source: Source  # that the rest was read from
     design: IndexedDesign
     rows: Block  # without X and the offset. Unless they are Gaussian, they are in the order of the finest factor
     base: Tensor  # (predictor, row): the offsets, and the linear predictors where b is zero
@@ -105,6 +106,7 @@ class Problem:
         return cls(
             model=model,
             prior=LogPrior.of(model, residual_floor=0.0),
+            source=rows,
             design=design,
             rows=block._replace(X=None, offset=None),
             base=base,

@@ -4,10 +4,11 @@ The checked posterior is exact where the rows and a factorisation can be afforde
 emulated.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
-from torch import Tensor
 
 from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.guides import Delta, Guide
@@ -16,13 +17,33 @@ from pyro_regression.inference.collapsed.emulation import emulate
 from pyro_regression.inference.collapsed.exact import draw_exactly
 from pyro_regression.inference.collapsed.guided import CHEAP, elbo, with_effects
 from pyro_regression.inference.collapsed.mode import find_mode
-from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, FOR_A_POINT, FOR_A_START, Peak, find_peak, find_shape
+from pyro_regression.inference.collapsed.peak import (
+    FOR_A_GUIDE,
+    FOR_A_POINT,
+    FOR_A_START,
+    Guess,
+    Peak,
+    find_peak,
+    find_shape,
+    first_guess,
+)
 from pyro_regression.inference.collapsed.problem import Problem
+from pyro_regression.inference.collapsed.rivals import peaks_that_count
+from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.identifiability import PERFECT_FIT
-from pyro_regression.inference.outcome import Diagnostics, Method, Outcome, all_in_chains, guide_draws, warn_unconverged
+from pyro_regression.inference.outcome import (
+    Diagnostics,
+    Method,
+    Outcome,
+    all_in_chains,
+    guide_draws,
+    mixed,
+    warn_unconverged,
+)
 from pyro_regression.inference.settings import Settings
 from pyro_regression.inference.vi.ascent import MOST_STEPS, Budget
 from pyro_regression.inference.vi.check import Reported, narrowing
+from pyro_regression.inference.vi.modes import ONE_MODE_ONLY, OTHER_MODE
 from pyro_regression.progress import Progress
 
 # Costs are those of the density at one point, in entry-wise operations.
@@ -46,42 +67,60 @@ TOO_INTRICATE = (
 
 
 def run_collapsed(
-    guide: Guide, problem: Problem, theta: Tensor, settings: Settings, generator: torch.Generator, progress: Progress
+    guide: Guide,
+    ungrouped: LogJoint,
+    problem: Problem,
+    settings: Settings,
+    generator: torch.Generator,
+    progress: Progress,
 ) -> Outcome:
-    """From a guess of θ."""
     budget = Budget(settings.num_steps or MOST_STEPS, progress.tick)
     if isinstance(guide, Delta):
-        return _point(guide, problem, theta, budget)
+        climb = partial(find_peak, tolerances=FOR_A_POINT, budget=budget, with_jacobian=False)
+        return _point(guide, find_peaks(problem, ungrouped, climb, budget)[0])
     tolerances = FOR_A_START if settings.correct and _is_small(problem) else FOR_A_GUIDE
-    shaped = find_shape(problem, theta, tolerances, budget)
-    if (floored := _floored_if_perfect(shaped.peak)) is not None:
-        problem, shaped = floored, find_shape(floored, theta, tolerances, budget)
+    peaks = find_peaks(problem, ungrouped, partial(find_shape, tolerances=tolerances, budget=budget), budget)
 
-    peak, estimate = shaped.peak, shaped.estimate().as_kind(type(guide))
+    best, *others = peaks
+    estimate = best.estimate().as_kind(type(guide))
     assert estimate.factor is not None
     guide.load(estimate.loc, estimate.factor)
-    guide.load_effects(peak.marginal.working.gram)
+    guide.load_effects(best.marginal.working.gram)
     grams = guide.grams(problem.model)
-    losses = [*peak.losses, -elbo(problem, grams, estimate.loc, estimate.factor, generator)]
-    report = Diagnostics(guide.name, "guide", peak.converged, len(peak.losses), str(theta.device))
+    losses = [*best.losses, -elbo(best.problem, grams, estimate.loc, estimate.factor, generator)]
+    report = Diagnostics(guide.name, "guide", best.converged, len(best.losses), str(generator.device))
     if settings.correct:
-        return _checked(peak, settings.draws, Outcome({}, {}, losses, report), generator, progress)
+        parts = [_checked(each, settings.draws, Outcome({}, {}, losses, report), generator, progress) for each in peaks]
+        return mixed(parts, [each.log_mass for each in peaks], generator) if others else parts[0]
 
     warn_unconverged(report)
+    if others and others[0].log_mass > best.log_mass - OTHER_MODE:
+        warn(ONE_MODE_ONLY)
     variances = Reported.of(problem.model).variances(estimate.factor)
     report = replace(report, narrowing=narrowing(problem.prior, variances, estimate.hessian))
     draws, means = guide_draws(problem.model.layout, estimate.loc, estimate.factor, settings.draws, generator)
     return Outcome(*with_effects(problem.model, grams, draws, means, generator), losses, report)
 
 
+def find_peaks(
+    problem: Problem, ungrouped: LogJoint, climb: Callable[[Problem, Guess], Peak], budget: Budget
+) -> list[Peak]:
+    """Those that count, the best first."""
+    guess = first_guess(problem.model, ungrouped)
+    first = climb(problem, guess)
+    if (floored := _floored_if_perfect(first)) is not None:
+        return [climb(floored, guess)]
+    return peaks_that_count(first, partial(climb, problem), ungrouped, guess, budget)
+
+
 def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, progress: Progress) -> Outcome:
-    problem = peak.marginal.working.problem
+    problem = peak.problem
     cost, is_gaussian = problem.cost, problem.model.family.least_squares
     if _is_small(problem):
         with_chains = cost <= CHAIN_COST or _misleads_ep(problem)
         if exact := draw_exactly(peak, count, so_far, generator, progress, with_chains=with_chains):
             return exact
-        peak = find_shape(problem, peak.marginal.theta, FOR_A_GUIDE, Budget()).peak
+        peak = find_shape(problem, peak.guess, FOR_A_GUIDE, Budget())
 
     found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, count, generator, progress)
     is_good = peak.converged and found.error <= ACCEPTABLE
@@ -112,13 +151,10 @@ def _misleads_ep(problem: Problem) -> bool:
     return is_short and len(problem.model.layout.predictors) > 1
 
 
-def _point(guide: Guide, problem: Problem, theta: Tensor, budget: Budget) -> Outcome:
+def _point(guide: Guide, peak: Peak) -> Outcome:
     """θ from its marginal posterior, and the mode given that."""
-    peak = find_peak(problem, theta, FOR_A_POINT, budget, with_jacobian=False)
-    if (floored := _floored_if_perfect(peak)) is not None:
-        problem, peak = floored, find_peak(floored, theta, FOR_A_POINT, budget, with_jacobian=False)
-    theta = peak.marginal.theta
-    mode = find_mode(problem, theta, MODE_TOLERANCE)
+    problem, theta = peak.problem, peak.marginal.theta
+    mode = find_mode(problem, theta, MODE_TOLERANCE, peak.b)
     (b,), effects = mode.point
     loc, sites = torch.cat([b, theta]), problem.sites(theta)
     parts = zip(problem.order, problem.terms, effects, strict=True)

@@ -93,17 +93,30 @@ def _log_mass(transport: Transport, x: Tensor, generator: torch.Generator) -> Te
     return log_mass + transport.log_jacobian_constant()
 
 
+def allotted(shares: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """The part that each of so many places goes to. Each gets its exact share of them, chosen at random."""
+    ranks = torch.randperm(count, generator=generator, device=generator.device)
+    return torch.searchsorted(shares.cumsum(0)[:-1], (ranks.double() + 0.5) / count)
+
+
+def chosen_from(parts: Sequence[Sites], choice: Tensor) -> Sites:
+    """Each draw from the part that it was allotted to, for as many draws of a site as all the parts have."""
+    chosen = {}
+    for name in parts[0]:
+        count = min(len(part[name]) for part in parts)
+        stacked = torch.stack([part[name][:count] for part in parts])
+        chosen[name] = stacked[choice[:count], torch.arange(count, device=choice.device)]
+    return chosen
+
+
 def _mixed(parts: Sequence[Correction], log_masses: Tensor, generator: torch.Generator) -> Correction:
-    """Each part fills its exact share of the places (chain, draw), chosen at random."""
     masses = log_masses.nan_to_num(-math.inf).softmax(0)
     shape = parts[0].x.shape[:2]
-    ranks = torch.randperm(shape.numel(), generator=generator, device=generator.device)
-    choice = torch.searchsorted(masses.cumsum(0)[:-1], (ranks.double() + 0.5) / len(ranks))
-    places = torch.arange(len(ranks), device=ranks.device)
+    choice = allotted(masses, shape.numel(), generator)
 
     def mixed(by_part: list[Sites]) -> Sites:
-        stacked = {name: torch.stack([own[name].flatten(0, 1) for own in by_part]) for name in by_part[0]}
-        return {name: x[choice, places].unflatten(0, shape) for name, x in stacked.items()}
+        flat = [{name: x.flatten(0, 1) for name, x in own.items()} for own in by_part]
+        return {name: x.unflatten(0, shape) for name, x in chosen_from(flat, choice).items()}
 
     sites = mixed([part.sites for part in parts])
     major = [part for part, mass in zip(parts, masses, strict=True) if mass >= min(MAJOR, masses.max())]

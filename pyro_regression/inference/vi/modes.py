@@ -21,7 +21,7 @@ from pyro_regression.inference.vi.ascent import NEAR_THE_MODE, ROUGH, Budget, Op
 from pyro_regression.inference.vi.conflict import may_have_mode_by_the_prior, may_have_mode_by_the_rows
 from pyro_regression.inference.vi.optimum import Start, find_optimum, from_mode, is_coupled
 from pyro_regression.inference.vi.profile import maximize_profile
-from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right
+from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right, with_first_tails
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.inference.vi.warm_start import sample_share
 from pyro_regression.model.terms import AnyDistribution
@@ -35,6 +35,8 @@ SCAN_NUMBERS, FEWEST_ON_A_LINE, MOST_ON_A_LINE = 2**20, 16, 1000  # a line's poi
 STEPS_FROM_ELSEWHERE = 200
 TEMPERING = 1e3  # times wider, and narrower, that the priors are made for a start
 SURPRISING = 5.0  # in a χ² statistic, beyond its degrees of freedom
+OTHER_MODE = 3.0  # a mode within this much of the best ELBO holds a twentieth of the mass or more
+ONE_MODE_ONLY = "The posterior has several modes, and this guide covers only the largest. Use guide='auto'."
 
 
 def find_optima(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: Start | None = None) -> list[Optimum]:
@@ -106,7 +108,8 @@ def _point_modes(first: Optimum, relatives: list[LogJoint], budget: Budget) -> l
     climb(first.estimate.loc)
     for relative in relatives:
         start = with_b_roughly_right(relative, cold_start(relative), budget)
-        climb(maximize(relative, start, Goal(Delta, ROUGH), budget).estimate.loc)
+        rough = maximize(relative, start, Goal(Delta, ROUGH), budget)
+        climb(with_first_tails(log_joint.model, rough.estimate.loc))
     for other in modes[1:]:
         for peak in _peaks_between(modes[0], other):
             climb(peak)
@@ -147,7 +150,8 @@ def _guide_at(mode: Optimum, kind: type[Guide], budget: Budget) -> Optimum:
 
 def _by_profile(relative: LogJoint, budget: Budget) -> Estimate:
     start = cold_start(relative).as_kind(MultivariateNormal)
-    return maximize_profile(relative, start, MultivariateNormal, budget).estimate
+    found = maximize_profile(relative, start, MultivariateNormal, budget).estimate
+    return found._replace(loc=with_first_tails(relative.model, found.loc))
 
 
 def _is_covered(mode: Optimum, guide: Optimum) -> bool:

@@ -12,6 +12,7 @@ from pyro_regression.inference.vi.ascent import ROUGH, Budget, maximize
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.linalg.dense import eye
 from pyro_regression.linalg.hessian import Hessian
+from pyro_regression.model import Model
 
 LOG_SD_INFORMATION = 2  # that one Normal value holds about its log sd
 FEWEST_VALUES = 10  # that θ is first taken to be measured by, so that no guide starts wide in it
@@ -44,6 +45,18 @@ def first_theta(log_joint: LogJoint) -> Tensor:
             residual = max(moments.span(model.has_intercept).residual, log_joint.prior.residual_floor)
             theta[at] = sigma.start_near(theta.new_tensor(residual / moments.count**0.5))
     return theta
+
+
+def with_first_tails(model: Model, point: Tensor) -> Tensor:
+    """θ, or (b, θ), with parameters such as `df` back at their first guesses.
+
+    A fit to the bulk of the rows finds light tails, under which the far rows would pull b straight back.
+    """
+    names, point = model.layout.hyperparameters.names, point.clone()
+    for at, name in enumerate(names, -len(names)):
+        if name in model.family.open_ended:
+            point[at] = model.layout.origin[at]
+    return point
 
 
 def with_b_roughly_right(log_joint: LogJoint, start: Estimate, budget: Budget) -> Estimate:
