@@ -116,6 +116,13 @@ def test_group_effects_in_a_parameters_formula_are_those_of_the_part_alone(rng):
 
 
 @pytest.mark.usefixtures("emulated")
+def test_expectation_propagation_warns_of_short_levels_under_two_predictors(rng):
+    frame, _ = make_grouped(rng, rows=500, levels=100)
+    with pytest.warns(pr.RegressionWarning, match="under 20 rows a level"):
+        pr.fit("y ~ x + (1 | g)", frame, family=Gaussian(sigma="~ x"), seed=0)
+
+
+@pytest.mark.usefixtures("emulated")
 def test_expectation_propagation_with_two_predictors_is_the_two_parts_alone(rng):
     frame, _ = make_grouped(rng, "bernoulli", rows=600, levels=20)
     frame["size"] = (1 - frame.y) * rng.gamma(3, np.exp(0.3 * frame.x + np.sin(frame.g)) / 3)

@@ -64,6 +64,10 @@ TOO_INTRICATE = (
     "The sds and correlations of the groups depend on each other in ways that a model this large cannot follow, so "
     "the posterior may be off by {:.0%} of an sd. Drop a correlation with ||, or a term with few levels."
 )
+SHORT_LEVELS = (
+    f"This model has several linear predictors and under {SHORT_LEVEL} rows a level, and is too large for exact draws. "
+    "Its posterior sds can be a quarter too small. A smaller sample of the levels would be drawn exactly."
+)
 
 
 def run_collapsed(
@@ -132,6 +136,8 @@ def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator
     warn_unconverged(report)
     if found.error > ACCEPTABLE:
         warn(TOO_INTRICATE.format(found.error), ConvergenceWarning)
+    elif _misleads_ep(problem):
+        warn(SHORT_LEVELS)
     return Outcome(all_in_chains(found.draws), found.means, so_far.losses, replace(report, converged=is_good))
 
 
