@@ -65,10 +65,12 @@ def train(built: Built, guide: Callable[..., Any], rows: Source, moments: Moment
         assert isinstance(guide, Guide)
         log_joint = make_log_joint()
         if suits_gibbs(log_joint, problem, settings):
-            return run_gibbs(guide, log_joint, problem, settings, generator, progress)
+            return run_gibbs(guide, log_joint, problem, settings=settings, generator=generator, progress=progress)
         if problem is not None:
             with workspace(problem.numbers), reserved_heap(problem.numbers):
-                return run_collapsed(guide, log_joint, problem, settings, generator, progress)
+                return run_collapsed(
+                    guide, log_joint, problem, settings=settings, generator=generator, progress=progress
+                )
         temporaries = PIECE_NUMBERS if model.family.cost > 1 else 0  # nodes and proposals multiply even a few rows
         with workspace(log_joint.row_count * log_joint.size), reserved_heap(temporaries):
             optima = find_optima(log_joint, type(guide), Budget(settings.num_steps or MOST_STEPS, progress.tick), start)

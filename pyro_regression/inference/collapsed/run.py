@@ -74,6 +74,7 @@ def run_collapsed(
     guide: Guide,
     ungrouped: LogJoint,
     problem: Problem,
+    *,
     settings: Settings,
     generator: torch.Generator,
     progress: Progress,

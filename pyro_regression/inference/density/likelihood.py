@@ -34,7 +34,7 @@ SINGLE_FLOAT_INFLATION = 1e3  # beyond this, single floats no longer leave the s
 # In one Hessian. Below the first, single floats would save nothing. Above the second they are used unasked: they
 # reach only the sds, since the gradient is always in doubles.
 FEW_PRODUCTS, MANY_PRODUCTS = 1e6, 3e8
-PROBES = 32
+PROBES = 32  # random sums that stand for the columns of a large factor
 COARSER = 2  # times the sd that an order serves, with several linear predictors, whose orders multiply
 # A share of a linear predictor's mean variance, which keeps each row's covariance clear of rounding.
 JITTER = {torch.float64: 1e-10, torch.float32: 1e-4}
@@ -138,32 +138,44 @@ class Likelihood:
 
     def differentiate(self, b: Tensor, factor: JointFactor | None, grid: Grid) -> tuple[Derivatives, Accuracy]:
         """The derivatives by u, whose Hessian is a full matrix, and the accuracy that this guide calls for."""
-        (count, width), entries, basis = self.shape, len(self.hyperparameters), self.whole_basis
-        pairs = stacks.pairs(count, b.device)
+        basis, (_, width) = self.whole_basis, self.shape
         # The mean of c, and then how it moves with each entry of the grid's noise.
         points = torch.cat([(basis @ b + self.base)[None], (basis @ grid.loading).T]).view(-1, width)
         covariance = None
         if factor is not None:
             of_c = torch.cat([factor.conditional.transpose_times(basis), basis @ grid.residual], dim=1)
             covariance = Covariance(self._sketched(of_c))
+        sums, widest = self._summed(points, covariance, grid)
+        by_u = self._assembled(sums)
 
-        shapes = [
-            (),
-            (count, width),
-            (pairs.shape[1], width, width),
-            (entries,),
-            (count, width, entries),
-            (entries,) * 2,
-        ]
-        sums = Derivatives._make(map(b.new_zeros, shapes))
-        widest = b.new_zeros(count)
-        nodes = len(grid.weights) * (1 if factor is None else len(row_rule(self.accuracy.orders, b.device)[1]))
-        with self.design.summing(*sums, widest):
-            for block in self.design.blocks(count * max(nodes, count), self.accuracy.dtype):
+        orders, dtype = self.accuracy
+        if factor is not None:
+            orders = tuple(map(max, orders, self._orders_for(widest, grid)))
+        if dtype != torch.float64 and not worst_inflation(by_u.hessian) < SINGLE_FLOAT_INFLATION:
+            dtype = torch.float64
+        return by_u, Accuracy(orders, dtype)
+
+    def _summed(self, points: Tensor, covariance: Covariance | None, grid: Grid) -> tuple[Derivatives, Tensor]:
+        """One pass: the derivatives by c, and about the largest variance of each linear predictor."""
+        (count, width), entries = self.shape, len(self.hyperparameters)
+        pairs = stacks.pairs(count, points.device)
+        sums = Derivatives(
+            value=points.new_zeros(()),
+            gradient=points.new_zeros(count, width),
+            hessian=points.new_zeros(pairs.shape[1], width, width),
+            theta_gradient=points.new_zeros(entries),
+            cross_hessian=points.new_zeros(count, width, entries),
+            theta_hessian=points.new_zeros(entries, entries),
+        )
+        powers = points.new_zeros(count)
+        row_nodes = 1 if covariance is None else len(row_rule(self.accuracy.orders, points.device)[1])
+        numbers = count * max(len(grid.weights) * row_nodes, count)  # for each row
+        with self.design.summing(*sums, powers):
+            for block in self.design.blocks(numbers, self.accuracy.dtype):
                 Z, of_rows = block.X, None
                 if covariance is not None:
                     of_rows = self._row_covariances(Z, covariance)
-                    widest += stacks.diagonal(of_rows).amax(1) ** SOFT_MAXIMUM
+                    powers += stacks.diagonal(of_rows).amax(1) ** SOFT_MAXIMUM
                 at_points = Z.of_points(points).unflatten(0, (-1, count))
                 rows = differentiate(partial(self._summand, block), at_points[0], of_rows, at_points[1:], grid)
                 Z.add_grams(sums.hessian, rows.hessian[*pairs])
@@ -173,20 +185,19 @@ class Likelihood:
                 sums.value.add_(rows.value)
                 sums.theta_gradient.add_(rows.theta_gradient)
                 sums.theta_hessian.add_(rows.theta_hessian)
+        return sums, powers ** (1 / SOFT_MAXIMUM)
 
-        blocks = b.new_empty(count, count, width, width)
+    def _assembled(self, sums: Derivatives) -> Derivatives:
+        """By u, from a pass's sums for each linear predictor and each pair of them."""
+        count, width = self.shape
+        pairs = stacks.pairs(count, sums.hessian.device)
+        blocks = sums.hessian.new_empty(count, count, width, width)
         blocks[*pairs] = blocks[*pairs.flip(0)] = symmetric(sums.hessian)
+        hessian = self._by_u(blocks.transpose(1, 2).reshape(count * width, -1))
         gradient, cross_hessian = sums.gradient.flatten(), sums.cross_hessian.flatten(0, 1)
         if self.lift is not None:
             gradient, cross_hessian = gradient @ self.lift, self.lift.T @ cross_hessian
-        hessian = self._by_u(blocks.transpose(1, 2).reshape(count * width, -1))
-
-        orders, dtype = self.accuracy
-        if factor is not None:
-            orders = tuple(map(max, orders, self._orders_for(widest ** (1 / SOFT_MAXIMUM), grid)))
-        if dtype != torch.float64 and not worst_inflation(hessian) < SINGLE_FLOAT_INFLATION:
-            dtype = torch.float64
-        return sums._replace(gradient=gradient, hessian=hessian, cross_hessian=cross_hessian), Accuracy(orders, dtype)
+        return sums._replace(gradient=gradient, hessian=hessian, cross_hessian=cross_hessian)
 
     def _by_u(self, hessian: Tensor) -> Tensor:
         return hessian if self.lift is None else self.lift.T @ hessian @ self.lift

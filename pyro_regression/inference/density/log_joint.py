@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyro_regression.data import Moments, Source
-from pyro_regression.inference.density.expectation import Grid
+from pyro_regression.inference.density.expectation import Derivatives, Grid
 from pyro_regression.inference.density.likelihood import Accuracy, Likelihood
 from pyro_regression.inference.density.log_prior import GridOver, LogPrior
 from pyro_regression.linalg.factors import JointFactor
@@ -115,21 +115,22 @@ class LogJoint:
             return Grid.over([self.hyperparameters.names.index(name) for name in names], loc, self.size, factor)
 
         b = loc[: self.size]
-        likelihood, accuracy = self._expand_likelihood(b, factor, grid_over(*self.likelihood.hyperparameters.names))
-        return likelihood, self._expand_prior(b, factor, grid_over), accuracy
-
-    def _expand_likelihood(self, b: Tensor, factor: JointFactor | None, grid: Grid) -> tuple[Expansion, Accuracy]:
+        grid = grid_over(*self.likelihood.hyperparameters.names)
         by_u, accuracy = self.likelihood.differentiate(b, factor, grid)
-        basis, selection = self.likelihood.basis, grid.selection
+        return self.lifted(by_u, grid.selection), self._expand_prior(b, factor, grid_over), accuracy
+
+    def lifted(self, by_u: Derivatives, selection: Tensor) -> Expansion:
+        """The likelihood's derivatives by (b, θ). `selection` picks its own entries of θ."""
+        basis = self.likelihood.basis
         hessian = Hessian(
             basis=self.hessian_basis,
             core=pad(by_u.hessian, (0, len(self.prior.on_rows)) * 2),
-            diagonal=torch.zeros_like(b),
+            diagonal=basis.new_zeros(self.size),
             cross=basis.T @ by_u.cross_hessian @ selection,
             hyper=selection.T @ by_u.theta_hessian @ selection,
         )
         gradient = torch.cat([by_u.gradient @ basis, by_u.theta_gradient @ selection])
-        return Expansion(by_u.value, gradient, hessian), accuracy
+        return Expansion(by_u.value, gradient, hessian)
 
     def _expand_prior(self, b: Tensor, factor: JointFactor | None, grid_over: GridOver) -> Expansion:
         count = len(self.hyperparameters)

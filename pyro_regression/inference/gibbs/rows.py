@@ -11,7 +11,6 @@ from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.gibbs.surrogate import Curvature
 from pyro_regression.inference.mcmc.taylor import Taylor
 from pyro_regression.linalg.dense import eye
-from pyro_regression.linalg.hessian import Hessian
 from pyro_regression.model import Sites
 from pyro_regression.tensors import PRODUCTS_PER_OPERATION, total
 
@@ -85,14 +84,6 @@ class ExpandedRows(UngroupedRows):
     def about(self, b: Tensor, theta: Tensor, effects: Tensor) -> tuple[Self, Curvature]:
         b, theta = b.mean(0, keepdim=True), theta.mean(0, keepdim=True)
         by_u, selection = self._derivatives(b, theta)
-        basis = self.log_joint.likelihood.basis
-        gradient = torch.cat([by_u.gradient @ basis, by_u.theta_gradient @ selection])
-        hessian = Hessian(
-            basis=basis,
-            core=by_u.hessian,
-            diagonal=torch.zeros_like(b[0]),
-            cross=basis.T @ by_u.cross_hessian @ selection,
-            hyper=selection.T @ by_u.theta_hessian @ selection,
-        )
-        taylor = Taylor(torch.cat([b[0], theta[0]]), gradient, hessian.dense())
+        expansion = self.log_joint.lifted(by_u, selection)
+        taylor = Taylor(torch.cat([b[0], theta[0]]), expansion.gradient, expansion.hessian.dense())
         return replace(self, taylor=taylor), self._curvature(b, theta, by_u)

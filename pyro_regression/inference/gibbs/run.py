@@ -66,6 +66,7 @@ def run_gibbs(
     guide: Guide,
     log_joint: LogJoint,
     problem: Problem | None,
+    *,
     settings: Settings,
     generator: torch.Generator,
     progress: Progress,
