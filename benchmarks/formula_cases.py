@@ -1,21 +1,17 @@
 """Time the posterior of a formula beside two NUTS samplers. A case is a dict, as in group_problems.py."""
 
-import argparse
 import json
 import pickle
-import sys
-import tempfile
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 import torch
-from measure import measured
-from run import results, show
+from harness import results, show, show_lead
+from measure import COMPILING_IS_NEGLIGIBLE, measured
 
 import pyro_regression as pr
 
@@ -86,38 +82,28 @@ def distance(fit, draws):
     return gaps.min(1).max()
 
 
-def beside_nuts(cases, python, scratch, acceptances=(0.8,)):
+def beside_nuts(cases, kind, options, scratch, acceptances=(0.8,)):
     """A peer's time is its second fit's, with the draws scaled to the wanted effective sample size. Ours only grows.
 
     A peer is given each of the target `acceptances`, and the fastest counts.
     """
     rows = []
     for name, case in cases.items():
-        fit, times, _ = measured(partial(our_fit, case, case["frame"]()))
+        fit, times, _ = measured(partial(our_fit, case, case["frame"]()), patience=COMPILING_IS_NEGLIGIBLE)
         ess = least_ess(fit.draws.to_numpy().reshape(fit.to_arviz().posterior.sizes["chain"], -1, fit.draws.shape[1]))
         row = {"problem": name, "method": fit.diagnostics.method, "seconds": times[-1] * max(WANTED_ESS / ess, 1)}
         for tool, acceptance in product(PEERS, acceptances):
             (scratch / "case").write_bytes(pickle.dumps(as_arrays(case, fit) | {"acceptance": acceptance}))
-            found = results(python, "formula_samplers.py", tool, scratch / "case")
+            found = results(options.peers, "formula_samplers.py", tool, scratch / "case", limit=options.limit)
             if isinstance(found, str):
-                sys.exit(f"{tool}: {found}")
+                print(f"{name}, {tool} at {acceptance}: {found}")
+                continue
             seconds = found[0]["seconds"] + found[0]["of_draws"] * (WANTED_ESS / least_ess(found[0]["draws"]) - 1)
             row[tool] = min(seconds, row.get(tool, np.inf))
             row["distance"] = max(row.get("distance", 0), distance(fit, found[0]["draws"]))
-        rows.append(row | {"ratio": min(row[tool] for tool in PEERS) / row["seconds"]})
-    table = pd.DataFrame(rows)[["problem", "method", "seconds", *PEERS, "ratio", "distance"]]
-    show(table)
-    print(f"Least {table.ratio.min():.1f} times, geometric mean {np.exp(np.log(table.ratio).mean()):.1f} times.\n")
-
-
-def run_parts(description, *functions):
-    """Those that the command line names. Each takes its options and a scratch folder."""
-    parts = {part.__name__: part for part in functions}
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=f"some of {', '.join(parts)}")
-    parser.add_argument("--nutpie", default=sys.executable, help="a Python with numpyro, pymc and nutpie")
-    parser.add_argument("--cases", type=Path, help="JSON of other cases like this file's, with CSVs in data/")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in options.parts:
-            parts[part](options, Path(scratch))
+        rows.append(row)
+    table = pd.DataFrame(rows, columns=["problem", "method", "seconds", *PEERS, "distance"])
+    nuts = table[list(PEERS)].min(axis=1)
+    show(table.assign(ratio=nuts / table.seconds))
+    show_lead(nuts / table.seconds)
+    table.assign(nuts=nuts, kind=kind).to_csv(options.output / f"{kind} from {table.problem[0]}.csv")

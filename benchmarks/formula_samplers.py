@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import report
+from measure import COMPILING_IS_NEGLIGIBLE, measured, report
 from peer_densities import Functions, log_likelihood
 
 CHAINS, WARM_UP, DRAWS = 2, 1000, 2000  # the last two for each chain
@@ -113,8 +113,7 @@ def numpyro_nuts(case):
             times.append(time.perf_counter() - start)
         return max(times[2] - times[1], 0.0)
 
-    fit()
-    return *fit(), more_draws()
+    return *measured(fit, patience=COMPILING_IS_NEGLIGIBLE)[0], more_draws()
 
 
 def nutpie(case):
@@ -202,8 +201,7 @@ def nutpie(case):
         draws = {name: x.values for name, x in trace.posterior.data_vars.items() if not name.endswith("__")}
         return draws, end - start, (end - compiled_at) * DRAWS / (DRAWS + WARM_UP)
 
-    fit()
-    return fit()
+    return measured(fit, patience=COMPILING_IS_NEGLIGIBLE)[0]
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
 """Group effects and smooths beside NUTS, lme4, glmmTMB, GPBoost and mgcv. It needs Linux."""
 
-import argparse
 import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import numpy as np
 import pandas as pd
 from formula_cases import beside_nuts, cases_of
 from group_problems import LARGE, SMALL
-from run import ENVIRONMENT, results, show
+from harness import ENVIRONMENT, results, run_parts, show
 
 import pyro_regression as pr
 
@@ -25,7 +23,9 @@ CURVE_ROWS, CURVE_NOISE, CURVE_DATA_SETS, FOLDS = 200, 0.5, 25, 10
 
 
 def posteriors(options, scratch):
-    beside_nuts(cases_of(options.cases, "groups") if options.cases else SMALL, options.nutpie, scratch)
+    beside_nuts(SMALL, "multilevel", options, scratch)
+    if options.cases:
+        beside_nuts(cases_of(options.cases, "groups"), "multilevel", options, scratch)
 
 
 def from_r(options, package, formula, path):
@@ -50,7 +50,9 @@ def sizes(options, scratch):
         if peer:
             row["peer s"], estimates = from_r(options, peer, case["formula"], path)
             row["ratio"] = row["peer s"] / row["seconds"]
-        boosted = results(options.nutpie, "group_boost.py", case["formula"], case["family"][0].lower(), path, limit=120)
+        boosted = results(
+            options.peers, "group_boost.py", case["formula"], case["family"][0].lower(), path, limit=options.limit
+        )
         row["GPBoost s"] = boosted if isinstance(boosted, str) else boosted[0]["times"][0]
         if ours["reml"]:  # lme4 sorts the factors by size
             row["REML error"] = np.abs(np.sort(ours["reml"]) - np.sort(estimates)).max()
@@ -90,15 +92,4 @@ def smooths(options, scratch):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (posteriors, sizes, smooths)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=f"some of {', '.join(parts)}")
-    parser.add_argument("--nutpie", default=sys.executable, help="a Python with numpyro, pymc, nutpie and gpboost")
-    parser.add_argument("--rscript", default="Rscript", help="of an R with lme4, glmmTMB and mgcv")
-    parser.add_argument("--cases", type=Path, help="JSON of other cases like group_problems.py's, with CSVs in data/")
-    parser.add_argument("--insteval", help="a CSV of lme4's InstEval")
-    parser.add_argument("--mcycle", help="a CSV of MASS's mcycle")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in options.parts:
-            parts[part](options, Path(scratch))
+    run_parts(__doc__, posteriors, sizes, smooths)

@@ -5,6 +5,8 @@ import re
 import time
 from pathlib import Path
 
+COMPILING_IS_NEGLIGIBLE = 60  # seconds of a first fit, from which there is no second
+
 
 def resident(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000

@@ -4,15 +4,16 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from formula_cases import beside_nuts, cases_of, run_parts
+from formula_cases import beside_nuts, cases_of
+from harness import run_parts, show
 from measure import measured
-from run import show
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import pyro_regression as pr
 from pyro_regression.sklearn import BayesianClassifier
 
+KIND = "ordinal, zeros, censoring"
 SHAPE = ["gamma", 2, 0.5]
 CLASS_ROWS, CLASS_COLUMNS, CLASSES = 200_000, 30, 5
 CLOSE = 0.1  # standard errors from maximum likelihood, within which a point estimate counts as accurate
@@ -59,10 +60,11 @@ CASES = dict(
 
 
 def posteriors(options, scratch):
-    cases = cases_of(options.cases, "responses") if options.cases else CASES
+    beside_nuts(CASES, KIND, options, scratch)
+    cases = cases_of(options.cases, "responses") if options.cases else {}
     for has_groups in (False, True):
         if chosen := {name: case for name, case in cases.items() if ("|" in case["formula"]) == has_groups}:
-            beside_nuts(chosen, options.nutpie, scratch)
+            beside_nuts(chosen, KIND, options, scratch)
 
 
 def class_problem(correlation):

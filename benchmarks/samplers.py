@@ -7,7 +7,7 @@ the standardised scale. The peers are given standardised columns; pyro_regressio
 import sys
 
 import numpy as np
-from measure import measured, report
+from measure import COMPILING_IS_NEGLIGIBLE, measured, report
 from problems import POSTERIORS, PRIOR_SD, STUDENT_DF
 
 SVI_STEPS = 5000
@@ -167,5 +167,6 @@ if __name__ == "__main__":
     tool, problem = sys.argv[1], POSTERIORS[int(sys.argv[2])]
     fit = TOOLS[tool](problem.family, *problem.data())
     # Neither the reference nor Pyro's SVI compiles anything that a second fit could reuse.
-    draws, times, memory = measured(fit, most=1 if tool in ("reference", "pyro_svi") else 2)
+    most = 1 if tool in ("reference", "pyro_svi") else 2
+    draws, times, memory = measured(fit, most, patience=COMPILING_IS_NEGLIGIBLE)
     report(times=times, memory=memory, mean=draws.mean(0), sd=draws.std(0), tails=np.quantile(draws, [0.05, 0.95], 0))

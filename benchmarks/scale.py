@@ -1,13 +1,14 @@
 """Time and peak memory on streamed and sparse data. Each figure comes from a process of its own."""
 
-import argparse
-import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 
 import numpy as np
+import pandas as pd
+from harness import run_parts, show
 from scipy import sparse
 from scipy.special import expit
 
@@ -44,7 +45,7 @@ def streamed(rows):
 
     source, start = Blocks(rows), time.perf_counter()
     pr.fit(source, family="bernoulli", progress=False)
-    return time.perf_counter() - start, f"{source.passes} passes"
+    return time.perf_counter() - start, source.passes
 
 
 def fitter(tool, family):
@@ -80,22 +81,26 @@ def alone(job, *arguments):
         return pool.submit(with_peak, job, *arguments).result()
 
 
+def streams(options, scratch):
+    rows = []
+    for count in (2_000_000, 20_000_000):
+        seconds, passes, peak = alone(streamed, count)
+        rows.append({"rows": count, "seconds": seconds, "GB": peak, "passes": passes})
+    show(pd.DataFrame(rows))
+
+
+def sparse_designs(options, scratch):
+    rows, ours = [], {}
+    for family, tool in product(["gaussian", "bernoulli"], ["pyro_regression", "scikit-learn", "glum"]):
+        try:
+            seconds, coef, peak = alone(on_sparse, tool, family)
+        except ImportError:
+            print(f"{tool}: missing")
+            continue
+        distance = np.abs(coef - ours.setdefault(family, coef)).max()
+        rows.append({"problem": family, "tool": tool, "seconds": seconds, "GB": peak, "distance": distance})
+    show(pd.DataFrame(rows))
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["streamed", "sparse"])
-    for name in [name for name in os.environ if name.startswith("OPENBLAS_")]:  # they would slow the peers
-        del os.environ[name]
-    parts, ours = parser.parse_args().parts, None
-    for rows in (2_000_000, 20_000_000) if "streamed" in parts else ():
-        seconds, passes, peak = alone(streamed, rows)
-        print(f"streamed logistic {rows:>10,} x 50: {seconds:6.1f} s, {peak:.2f} GB, {passes}", flush=True)
-    for family in ("gaussian", "bernoulli") if "sparse" in parts else ():
-        for tool in ("pyro_regression", "scikit-learn", "glum"):
-            try:
-                seconds, coef, peak = alone(on_sparse, tool, family)
-            except ImportError:
-                print(f"sparse {family:9} {tool:15}: not installed")
-                continue
-            ours = coef if tool == "pyro_regression" else ours
-            gap = np.abs(coef - ours).max()
-            print(f"sparse {family:9} {tool:15}: {seconds:6.1f} s, {peak:.2f} GB, within {gap:.0e} of ours", flush=True)
+    run_parts(__doc__, streams, sparse_designs)

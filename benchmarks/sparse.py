@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
-from formula_cases import beside_nuts, cases_of, run_parts
+from formula_cases import beside_nuts, cases_of
+from harness import run_parts, show
 from measure import measured
 from problems import POINTS
-from run import show
 from sklearn.linear_model import ElasticNetCV, LassoCV
 
 import pyro_regression as pr
@@ -42,8 +42,8 @@ WIDE = {
 
 
 def posteriors(options, scratch):
-    cases = cases_of(options.cases, "horseshoe") if options.cases else {"100 × 1,000": WIDE}
-    beside_nuts(cases, options.nutpie, scratch, ACCEPTANCES)
+    cases = cases_of(options.cases, "horseshoe") if options.cases else {}
+    beside_nuts(cases | {"100 × 1,000": WIDE}, "horseshoe", options, scratch, ACCEPTANCES)
 
 
 def fitted(X, y, prior, seed=0, **options):
@@ -129,4 +129,4 @@ def paths(options, scratch):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, posteriors, errors, laplace, columns, paths)
+    run_parts(__doc__, paths, laplace, columns, errors, posteriors)
