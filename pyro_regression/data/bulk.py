@@ -26,6 +26,8 @@ MOST_ROUNDS = 8
 # The most by which a round shrinks the variance in any direction: below the first the rounds end, and from the second
 # its rows differ enough from the last ones to be worth a start of their own.
 SETTLED, DISTINCT = 1.15, 2.0
+FAR = 3.0  # times the bulk's cut, in the squared distance
+RULED = 5.0  # the shrinkage without the far rows, from which a fit may follow them
 DOMINANT = 0.5  # a row with this hat value holds most of what is known about some direction
 LEFT_OUT = 1e-6  # a row at the cut keeps this weight, so that a column which only such rows have stays determined
 NO_VARIANCE = 1e-12  # an eigenvalue of a correlation matrix that counts as zero
@@ -58,6 +60,10 @@ class Reweighted(Source):
     def agreed(self, value: T | None) -> T:
         return self.rows.agreed(value)
 
+    def applied_to(self, rows: Source) -> "Reweighted":
+        """The same rows with more columns, which come last."""
+        return Reweighted(rows, lambda X: self.multiplier(X[:, : len(self.names)]))
+
     def _reweighted(self, block: Block) -> Block:
         multipliers = self.multiplier(block.X)
         return block._replace(weights=multipliers if block.weights is None else block.weights * multipliers)
@@ -66,10 +72,6 @@ class Reweighted(Source):
 class Bulk(NamedTuple):
     rows: Reweighted
     moments: Moments
-
-    def weighing(self, rows: Source) -> Source:
-        """The same weights on the same rows with more columns, which come last."""
-        return Reweighted(rows, lambda X: self.rows.multiplier(X[:, : len(self.rows.names)]))
 
 
 _FOUND: WeakKeyDictionary[Moments, list[Bulk]] = WeakKeyDictionary()  # the priors and the starts both ask
@@ -81,6 +83,19 @@ def bulks(rows: Source, moments: Moments) -> list[Bulk]:
         has_rows_to_spare = KEPT_SHARE * len(rows) > 2 * len(moments.mean)
         _FOUND[moments] = list(_peeled(rows, moments)) if has_rows_to_spare else []
     return _FOUND[moments]
+
+
+def far_rows_first(rows: Source, moments: Moments) -> Reweighted | None:
+    """With the far rows weighing as much as all the others. None, unless they hold most of some variance."""
+    if not bulks(rows, moments):
+        return None
+    whole = _Ellipsoid.of(moments, 1.0)
+    cut = FAR * _normal_cut(whole.whitening.shape[1])[0]
+    near = _within(rows, moments, whole, cut)
+    if whole.shrinkage(near.moments, 1.0) < RULED:
+        return None
+    weight = near.moments.count / (moments.count - near.moments.count)
+    return Reweighted(rows, lambda X: 1 + (weight - 1) * (1 - near.rows.multiplier(X)))
 
 
 def _peeled(rows: Source, moments: Moments) -> Iterator[Bulk]:

@@ -83,6 +83,7 @@ class Outcome(NamedTuple):
     losses: list[float]
     diagnostics: Diagnostics
     stats: Sites | None = None  # (chain, draw), where chains ran
+    log_mass: float | None = None  # up to a constant, where these are the draws about one of several modes
 
 
 def in_chains(draws: Tensor, length: int = 0) -> Tensor:
@@ -144,8 +145,10 @@ def corrected(
     return Outcome(draws, {name: site.mean((0, 1)) for name, site in chains.sites.items()}, losses, report, stats)
 
 
-def mixed(parts: Sequence[Outcome], log_masses: Sequence[float], generator: torch.Generator) -> Outcome:
-    """Of the draws about several modes, the best first. Each fills its share of the places."""
+def mixed(parts: Sequence[Outcome], guesses: Sequence[float], generator: torch.Generator) -> Outcome:
+    """Of the draws about several modes. The `guesses` of their log masses serve unless each has measured its own."""
+    measured = [part.log_mass for part in parts if part.log_mass is not None]
+    log_masses = measured if len(measured) == len(parts) else guesses
     shares = torch.tensor(log_masses, dtype=torch.float64, device=generator.device).softmax(0)
     first = parts[0]
     by_part = [{name: x.flatten(0, 1) for name, x in part.draws.items()} for part in parts]
@@ -155,8 +158,8 @@ def mixed(parts: Sequence[Outcome], log_masses: Sequence[float], generator: torc
         name: total([share * part.estimates[name] for share, part in zip(shares, parts, strict=True)])
         for name in first.estimates
     }
-    converged = all(part.diagnostics.converged for part in parts)
-    return Outcome(draws, estimates, first.losses, replace(first.diagnostics, converged=converged))
+    reported = next((part for part in parts if not part.diagnostics.converged), parts[int(shares.argmax())])
+    return Outcome(draws, estimates, first.losses, reported.diagnostics)
 
 
 def warn_unconverged(report: Diagnostics) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pyro.distributions as dist
 import pytest
 from helpers import assert_matches, grid_moments
-from scipy import stats
+from scipy import optimize, special, stats
 
 import pyro_regression as pr
 from pyro_regression.families import Gaussian, StudentT
@@ -54,6 +54,35 @@ def test_so_it_does_beside_group_effects(rng, data, guide):
     frame = {"x": x, "g": g, "y": y + 3 * rng.standard_normal(8)[g]}
     fit = pr.fit("y ~ x + (1 | g)", frame, family="student_t", guide=guide, draws=10, seed=0)
     assert fit.coef["x"] == pytest.approx(slope, rel=0.15)
+
+
+@pytest.mark.parametrize("groups", ["", "+ (1 | g)"])
+def test_student_t_follows_far_rows_that_outweigh_the_bulk(rng, groups):
+    """Ignoring the three costs 4 · log(450 / √3) each, which is 67 in all. Following them costs the others about 35."""
+    x = np.r_[300, 300, 300, rng.standard_normal(57)]
+    frame = {"x": x, "g": np.arange(60) % 10, "y": np.where(x > 99, -0.5 * x, x + rng.standard_t(3, 60))}
+    fit = pr.fit(f"y ~ x {groups}", frame, family=StudentT(sigma=1, df=3), prior=pr.Normal(scale=3), guide="delta")
+    assert fit.coef["x"] == pytest.approx(-0.5, abs=0.01)
+
+
+def test_two_modes_beside_group_effects_get_their_shares_under_a_link(rng):
+    """The same conflict as below, where Laplace's method misjudges the masses. Each level is integrated on a grid."""
+    g = np.arange(160) % 40
+    y = rng.poisson(np.exp(rng.normal(0.3, 0.3, 40)[g]))
+    effect, intercept, sd = np.arange(-15, 30, 0.04), np.arange(-1, 20, 0.05), np.geomspace(0.04, 40, 70)
+    edges = np.r_[0, np.sqrt(sd[1:] * sd[:-1]), 42]
+    by_level = stats.poisson.pmf(np.bincount(g, y)[:, None], 4 * np.exp(effect))
+    of_rows = [np.log(by_level @ stats.norm.pdf(effect[:, None], intercept, each) + 1e-300).sum(0) for each in sd]
+    log_density = np.array(of_rows) + np.log(np.diff(stats.halfcauchy.cdf(edges, scale=2.5)))[:, None]
+
+    def share(loc):
+        weights = special.softmax(log_density + stats.norm.logpdf(intercept, loc))
+        return weights[sd > 2].sum()
+
+    loc = optimize.brentq(lambda loc: share(loc) - 0.5, 1, 19)
+    priors = {"intercept_prior": pr.Normal(loc=loc, scale=1.0), "group_prior": pr.Group(sd=dist.HalfCauchy(2.5))}
+    fit = pr.fit("y ~ 1 + (1 | g)", {"y": y, "g": g}, family="poisson", seed=0, **priors)
+    assert (fit.draws["sd[intercept|g]"] > 2).mean() == pytest.approx(0.5, abs=0.04)
 
 
 def test_rows_overrule_a_tight_laplace_prior_beside_group_effects(rng):

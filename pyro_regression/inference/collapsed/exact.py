@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.collapsed.target import Collapsed
 from pyro_regression.inference.mcmc.correction import CHAINS, CHAINS_IF_TINY, FEWEST_DRAWS, Effort, Target, sample
 from pyro_regression.inference.mcmc.importance import Resampled, resample
+from pyro_regression.inference.mcmc.mixture import log_integral
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
 from pyro_regression.inference.outcome import Outcome, corrected, resampled
 from pyro_regression.model import Sites
@@ -25,14 +27,23 @@ REFINEMENTS = 2  # of θ's map, where its slices were not enough
 FIRST_STEPS = 2  # in a trajectory
 
 
+class Part(NamedTuple):
+    """The posterior about one peak, which is all of it unless there are several."""
+
+    peak: Peak
+    effort: Effort
+    log_share: Callable[[Tensor, Tensor], Tensor] | None = None  # of (b, θ), as in `mcmc/mixture`
+
+
 def draw_exactly(
-    peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, progress: Progress, *, with_chains: bool
+    part: Part, so_far: Outcome, generator: torch.Generator, progress: Progress, *, with_chains: bool
 ) -> Outcome | None:
     """None, where it would take chains and those are not allowed."""
     progress.stage("Weighing draws of the group effects and their sds")
-    marginal = peak.marginal
+    peak, marginal, count = part.peak, part.peak.marginal, part.effort.draws
     slices = Slices.of(partial(_in_batches, marginal), marginal.theta, peak.value, peak.inverse_hessian)
-    density = Collapsed(marginal.working, SignedRootMap.of(slices), Skew.of(marginal)).with_response(generator)
+    density = Collapsed(marginal.working, SignedRootMap.of(slices), Skew.of(marginal), log_share=part.log_share)
+    density = density.with_response(generator)
     found = _resampled(density, max(count, FEWEST_DRAWS), generator, progress)
     if found is None and len(marginal.theta):
         of_theta = _rough_log_prob(marginal, slices)
@@ -45,14 +56,21 @@ def draw_exactly(
         numbers = marginal.working.problem.design.structure.numbers
         return in_pieces(partial(density.sites, generator=generator), x, numbers)
 
+    def with_mass(outcome: Outcome, x: Tensor) -> Outcome:
+        if part.log_share is None:
+            return outcome
+        log_mass = log_integral(density.log_prob, x, generator) + density.theta_map.factor.logdet()
+        return outcome._replace(log_mass=float(log_mass))
+
     if found is not None:
-        return resampled(sites(found.x), found.ess, count, so_far.losses, so_far.diagnostics)
+        return with_mass(resampled(sites(found.x), found.ess, count, so_far.losses, so_far.diagnostics), found.x)
     if not with_chains:
         return None
     progress.stage("Skewed group effects, so sampling")
     size, chains = sum(density.sizes), CHAINS_IF_TINY if density.numbers <= FEW_NUMBERS else CHAINS
     target = Target(density.log_prob, size, sites, chains, FIRST_STEPS, is_partial=size < sum(density.whole_sizes))
-    return corrected(sample(target, Effort(count), generator, progress), count, so_far.losses, so_far.diagnostics)
+    correction = sample(target, part.effort, generator, progress)
+    return with_mass(corrected(correction, count, so_far.losses, so_far.diagnostics), correction.x.flatten(0, 1))
 
 
 def _resampled(density: Collapsed, count: int, generator: torch.Generator, progress: Progress) -> Resampled | None:

@@ -1,6 +1,6 @@
 """Look for other peaks of a model with group effects, from the starts that `vi/modes` takes without them.
 
-- Where heavy-tailed rows may have followed a few far ones, from a fit to the bulk of the rows.
+- Where heavy-tailed rows may follow a few far ones or not, from fits that ignore those and that put them first.
 - Where a prior conflicts with the rows, from fits under far narrower and far wider priors. Here a group's sd can
   take up the misfit too, so that holds for every family.
 
@@ -13,28 +13,27 @@ from dataclasses import replace
 
 import torch
 
-from pyro_regression.data.bulk import bulks
-from pyro_regression.inference.collapsed.peak import FOR_A_START, Guess, Overflow, Peak, find_peak
+from pyro_regression.data.bulk import bulks, far_rows_first
+from pyro_regression.inference.collapsed.mode import find_mode
+from pyro_regression.inference.collapsed.peak import FOR_A_START, ROUGH_MODE, Guess, Overflow, Peak, find_peak
 from pyro_regression.inference.collapsed.prior_tilts import PriorNodes
 from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.collapsed.working import WorkingModel
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.vi.ascent import Budget
 from pyro_regression.inference.vi.modes import COVERED, NEAR_THE_BEST, STEPS_FROM_ELSEWHERE, SURPRISING, TEMPERING
-from pyro_regression.inference.vi.start import with_first_tails
+from pyro_regression.inference.vi.start import with_heavy_tails
 
 
 def peaks_that_count(
     first: Peak, climb: Callable[[Guess], Peak], ungrouped: LogJoint, cold: Guess, budget: Budget
 ) -> list[Peak]:
-    """The best first. `climb` found the `first` from the `cold` guess."""
+    """The best first. `climb` found the `first` from the `cold` guess, and `ungrouped` knows the far rows."""
     budget = budget.of(min(budget.steps, STEPS_FROM_ELSEWHERE))
     found = [first]
-    for relative in _relatives(first, ungrouped):
+    for guess in _guesses(first, ungrouped, cold, budget):
         with suppress(Overflow):  # a start that the far rows rule out
-            theta, b = find_peak(relative, cold, FOR_A_START, budget).guess
-            rival = climb(Guess(with_first_tails(relative.model, theta), b))
-            if rival.converged:
+            if (rival := climb(guess)).converged:
                 found.append(rival)
 
     best, *others = sorted(found, key=lambda each: each.log_mass, reverse=True)
@@ -46,12 +45,23 @@ def peaks_that_count(
     return peaks
 
 
+def _guesses(first: Peak, ungrouped: LogJoint, cold: Guess, budget: Budget) -> Iterator[Guess]:
+    problem, model = first.problem, first.problem.model
+    for relative in _relatives(first, ungrouped):
+        with suppress(Overflow):
+            theta, b = find_peak(relative, cold, FOR_A_START, budget).guess
+            yield Guess(with_heavy_tails(model, theta), b)
+    if not model.family.log_concave and (far := far_rows_first(ungrouped.rows, ungrouped.moments)) is not None:
+        relative = Problem.of(model, far.applied_to(problem.source))
+        yield Guess(cold.theta, find_mode(relative, cold.theta, ROUGH_MODE).point.b[0])
+
+
 def _relatives(first: Peak, ungrouped: LogJoint) -> Iterator[Problem]:
     """Related problems, each of which favours one kind of peak."""
     problem = first.problem
     if not problem.model.family.log_concave:
         for bulk in bulks(ungrouped.rows, ungrouped.moments):
-            part = Problem.of(problem.model, bulk.weighing(problem.source))
+            part = Problem.of(problem.model, bulk.rows.applied_to(problem.source))
             if _disagrees(part, first):
                 yield part
     if _conflict(first) > SURPRISING:

@@ -14,7 +14,7 @@ from pyro_regression.alerts import ConvergenceWarning, warn
 from pyro_regression.guides import Delta, Guide
 from pyro_regression.guides.effects import as_sites, standardised
 from pyro_regression.inference.collapsed.emulation import emulate
-from pyro_regression.inference.collapsed.exact import draw_exactly
+from pyro_regression.inference.collapsed.exact import Part, draw_exactly
 from pyro_regression.inference.collapsed.guided import CHEAP, elbo, with_effects
 from pyro_regression.inference.collapsed.mode import find_mode
 from pyro_regression.inference.collapsed.peak import (
@@ -31,6 +31,8 @@ from pyro_regression.inference.collapsed.problem import Problem
 from pyro_regression.inference.collapsed.rivals import peaks_that_count
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.identifiability import PERFECT_FIT
+from pyro_regression.inference.mcmc.correction import Effort
+from pyro_regression.inference.mcmc.mixture import Responsibilities, efforts_for
 from pyro_regression.inference.outcome import (
     Diagnostics,
     Method,
@@ -95,7 +97,8 @@ def run_collapsed(
     losses = [*best.losses, -elbo(best.problem, grams, estimate.loc, estimate.factor, generator)]
     report = Diagnostics(guide.name, "guide", best.converged, len(best.losses), str(generator.device))
     if settings.correct:
-        parts = [_checked(each, settings.draws, Outcome({}, {}, losses, report), generator, progress) for each in peaks]
+        so_far = Outcome({}, {}, losses, report)
+        parts = [_checked(part, so_far, generator, progress) for part in _parts(peaks, settings.draws)]
         return mixed(parts, [each.log_mass for each in peaks], generator) if others else parts[0]
 
     warn_unconverged(report)
@@ -118,19 +121,29 @@ def find_peaks(
     return peaks_that_count(first, partial(climb, problem), ungrouped, guess, budget)
 
 
-def _checked(peak: Peak, count: int, so_far: Outcome, generator: torch.Generator, progress: Progress) -> Outcome:
-    problem = peak.problem
+def _parts(peaks: list[Peak], draws: int) -> list[Part]:
+    if len(peaks) == 1:
+        return [Part(peaks[0], Effort(draws))]
+    log_masses = [peak.log_mass for peak in peaks]
+    shares = Responsibilities.of([peak.estimate() for peak in peaks], log_masses)
+    efforts = efforts_for(log_masses, draws)
+    return [Part(peak, efforts[at], partial(shares.log_share, at)) for at, peak in enumerate(peaks)]
+
+
+def _checked(part: Part, so_far: Outcome, generator: torch.Generator, progress: Progress) -> Outcome:
+    peak, problem, count = part.peak, part.peak.problem, part.effort.draws
     cost, is_gaussian = problem.cost, problem.model.family.least_squares
     if _is_small(problem):
         with_chains = cost <= CHAIN_COST or _misleads_ep(problem)
-        if exact := draw_exactly(peak, count, so_far, generator, progress, with_chains=with_chains):
+        if exact := draw_exactly(part, so_far, generator, progress, with_chains=with_chains):
             return exact
         peak = find_shape(problem, peak.guess, FOR_A_GUIDE, Budget())
 
     found = emulate(peak, cost if is_gaussian else SWEEP_COST * cost, count, generator, progress)
     is_good = peak.converged and found.error <= ACCEPTABLE
     needs_exact = not is_good and is_affordable(problem)
-    if needs_exact and (exact := draw_exactly(peak, count, so_far, generator, progress, with_chains=True)):
+    part = part._replace(peak=peak)
+    if needs_exact and (exact := draw_exactly(part, so_far, generator, progress, with_chains=True)):
         return exact
     method: Method = "marginal" if is_gaussian else "ep"
     report = replace(so_far.diagnostics, method=method, converged=peak.converged, guide_error=found.error)

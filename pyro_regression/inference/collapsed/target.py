@@ -8,6 +8,7 @@ with δᵢ the errors of the working model's quadratics. Whatever no δᵢ depen
 for Gaussian rows the effects, and under Normal priors b too.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -30,6 +31,7 @@ class Collapsed:
     theta_map: SignedRootMap
     skew: Skew | None  # for Gaussian rows there is none
     response: LinearResponse | None = None  # of the effects' noise to that of θ and b
+    log_share: Callable[[Tensor, Tensor], Tensor] | None = None  # of (b, θ), where this is the part about one mode
 
     @cached_property
     def whole_sizes(self) -> list[int]:
@@ -62,10 +64,13 @@ class Collapsed:
         conditional = working.given(theta)
         value = conditional.log_normaliser + problem.log_hyperprior(theta, conditional.sites) + log_jacobian
         if not noises:
-            return value
+            return value if self.log_share is None else value + self.log_share(conditional.mean_b(), theta)
 
+        b = conditional.b(noises[0])
+        given = conditional.given_vector(b)
         value = value.sub(noises[0].square().sum(1), alpha=0.5)
-        given = conditional.given_vector(conditional.b(noises[0]))
+        if self.log_share is not None:
+            value = value + self.log_share(b, theta)
         for at, prior in enumerate(problem.standard_priors):
             if not prior.is_normal:
                 t = prior.values(given, conditional.sites)

@@ -46,8 +46,7 @@ class Effort(NamedTuple):
 
     @property
     def standard(self) -> Convergence:
-        """R-hat's excess over 1 is about inversely proportional to the effective sample size."""
-        return Convergence(1 + (GOOD.r_hat - 1) / self.share, GOOD.ess * self.share)
+        return GOOD.relaxed(self.share)
 
 
 class Correction(NamedTuple):
@@ -58,10 +57,12 @@ class Correction(NamedTuple):
     divergences: int
     transitions: int
     passes: int
+    share: float = 1.0  # of the usual effort
 
     @property
     def is_trusted(self) -> bool:
-        return self.convergence.meets(USABLE) and self.divergences <= MOST_DIVERGENT * self.transitions
+        has_mixed = self.convergence.meets(USABLE.relaxed(self.share))
+        return has_mixed and self.share * self.divergences <= MOST_DIVERGENT * self.transitions
 
 
 class Target(NamedTuple):
@@ -135,7 +136,7 @@ def sample(target: Target, effort: Effort, generator: torch.Generator, progress:
         kept = kept.followed_by(new)
 
     divergences = int(kept.divergences[:, -1].sum())
-    return Correction(kept.draws, sites, kept.stats, found, divergences, kept.transitions, chains.passes)
+    return Correction(kept.draws, sites, kept.stats, found, divergences, kept.transitions, chains.passes, effort.share)
 
 
 def by_chain(sites_at: Callable[[Tensor], Sites], x: Tensor) -> Sites:

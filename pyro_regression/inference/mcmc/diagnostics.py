@@ -16,6 +16,10 @@ class Convergence(NamedTuple):
     r_hat: float
     ess: float
 
+    def relaxed(self, share: float) -> "Convergence":
+        """For this share of the effective sample size, to which R-hat's excess over 1 is about inverse."""
+        return Convergence(1 + (self.r_hat - 1) / share, self.ess * share)
+
     def meets(self, standard: "Convergence") -> bool:
         return self.r_hat <= standard.r_hat and self.ess >= standard.ess
 

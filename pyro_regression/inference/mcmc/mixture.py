@@ -10,7 +10,7 @@ draws are mixed in those proportions.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from pyro_regression.guides import MultivariateNormal
+from pyro_regression.hardware import CPU
 from pyro_regression.inference.mcmc import student_t
 from pyro_regression.inference.mcmc.bridge import bridge
 from pyro_regression.inference.mcmc.correction import Correction, Effort, Target, sample
@@ -25,6 +26,7 @@ from pyro_regression.inference.mcmc.diagnostics import Convergence, convergence_
 from pyro_regression.inference.mcmc.subspace import Subspace
 from pyro_regression.inference.mcmc.transport import Transport
 from pyro_regression.inference.vi.ascent import Optimum
+from pyro_regression.inference.vi.step import Estimate
 from pyro_regression.linalg.dense import eye
 from pyro_regression.model import Sites
 from pyro_regression.progress import Progress
@@ -43,11 +45,11 @@ class Responsibilities:
     log_heights: Tensor  # (mode)
 
     @classmethod
-    def of(cls, modes: Sequence[Optimum]) -> Self:
-        locs = torch.stack([mode.estimate.loc for mode in modes])
-        factors = [mode.estimate.hessian.inverse for mode in modes]
+    def of(cls, guides: Sequence[Estimate], log_masses: Sequence[float]) -> Self:
+        locs = torch.stack([guide.loc for guide in guides])
+        factors = [guide.hessian.inverse for guide in guides]
         transposed = torch.stack([factor.times(eye(locs.shape[1], locs)) for factor in factors])
-        log_heights = locs.new_tensor([mode.last.value for mode in modes]) - torch.stack([f.log_det() for f in factors])
+        log_heights = locs.new_tensor(log_masses) - torch.stack([factor.log_det() for factor in factors])
         return cls(locs, torch.linalg.inv(transposed), log_heights)
 
     def log_share(self, mode: int, b: Tensor, theta: Tensor) -> Tensor:
@@ -62,35 +64,43 @@ class _Part(NamedTuple):
 
 
 def correct_modes(modes: Sequence[Optimum], draws: int, generator: torch.Generator, progress: Progress) -> Correction:
-    responsibilities = Responsibilities.of(modes)
-    expected = responsibilities.locs.new_tensor([mode.last.value for mode in modes]).softmax(0).tolist()
+    elbos = [mode.last.value for mode in modes]
+    responsibilities = Responsibilities.of([mode.estimate for mode in modes], elbos)
+    efforts = efforts_for(elbos, draws)
 
     def part(at: int) -> _Part:
         log_joint = modes[at].log_joint
         guide = modes[at].estimate.as_kind(MultivariateNormal)
         transport = Transport.of(log_joint, guide)
         transport = replace(transport, log_factor=lambda b, theta: responsibilities.log_share(at, b, theta))
-        effort = Effort(draws, min(max(expected[at] / MAJOR, LEAST_EFFORT), 1.0))
-        correction = sample(Target.of(transport, Subspace(log_joint, guide), generator), effort, generator, progress)
-        return _Part(correction, _log_mass(transport, correction.x.flatten(0, 1), generator))
+        target = Target.of(transport, Subspace(log_joint, guide), generator)
+        correction = sample(target, efforts[at], generator, progress)
+        log_mass = log_integral(transport.log_prob, correction.x.flatten(0, 1), generator)
+        return _Part(correction, log_mass + transport.log_jacobian_constant())
 
     parts = [part(at) for at in range(len(modes))]
     return _mixed([each.correction for each in parts], torch.stack([each.log_mass for each in parts]), generator)
 
 
+def efforts_for(log_masses: Sequence[float], draws: int) -> list[Effort]:
+    """For each part, from a guess of its mass."""
+    shares = torch.tensor(log_masses, device=CPU).softmax(0).tolist()
+    return [Effort(draws, min(max(share / MAJOR, LEAST_EFFORT), 1.0)) for share in shares]
+
+
 @torch.no_grad()
-def _log_mass(transport: Transport, x: Tensor, generator: torch.Generator) -> Tensor:
-    """The log of the integral of the transport's density, from its draws `x`, up to a constant that all parts share."""
+def log_integral(log_prob: Callable[[Tensor], Tensor], x: Tensor, generator: torch.Generator) -> Tensor:
+    """Of a density, from its draws `x`, up to a constant that only its dimension decides."""
     mean, sd = x.mean(0), x.std(0)
     proposals = mean + sd * randn(*x.shape, generator=generator)
 
     def log_ratios(points: Tensor) -> Tensor:
-        log_densities = torch.cat([transport.log_prob(piece) for piece in points.split(POINTS_AT_ONCE)])
+        log_densities = torch.cat([log_prob(piece) for piece in points.split(POINTS_AT_ONCE)])
         log_normal = ((points - mean) / sd).square().sum(1) / -2 - sd.log().sum()
         return (log_densities - log_normal).nan_to_num(-math.inf, -math.inf, -math.inf)
 
     log_mass, _ = bridge(log_ratios(x), log_ratios(proposals))
-    return log_mass + transport.log_jacobian_constant()
+    return log_mass
 
 
 def allotted(shares: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -128,4 +138,5 @@ def _mixed(parts: Sequence[Correction], log_masses: Tensor, generator: torch.Gen
         divergences=sum(each.divergences for each in major),
         transitions=sum(each.transitions for each in major),
         passes=sum(each.passes for each in parts),
+        share=1.0,
     )

@@ -1,6 +1,7 @@
 """Look for other modes, where the posterior need not be log-concave.
 
-- Heavy-tailed rows can follow a few far rows or ignore them. So start also from fits to the bulk of the rows.
+- Heavy-tailed rows can follow a few far rows or ignore them. So start also from fits to the bulk of the rows,
+  and from one in which the far rows have their way.
 - A tight prior with a free sigma can win, with the rows' misfit put down to noise, or lose. So start also from a fit
   under a far tighter prior, or a far wider one, where `conflict` finds that it may matter.
 - A prior with heavy tails can hold a coefficient or let it go. So start from both of those too.
@@ -14,14 +15,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyro_regression.data.bulk import bulks
+from pyro_regression.data.bulk import bulks, far_rows_first
 from pyro_regression.guides import Delta, Guide, MultivariateNormal
 from pyro_regression.inference.density.log_joint import LogJoint
 from pyro_regression.inference.vi.ascent import NEAR_THE_MODE, ROUGH, Budget, Optimum, maximize
 from pyro_regression.inference.vi.conflict import may_have_mode_by_the_prior, may_have_mode_by_the_rows
 from pyro_regression.inference.vi.optimum import Start, find_optimum, from_mode, is_coupled
 from pyro_regression.inference.vi.profile import maximize_profile
-from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right, with_first_tails
+from pyro_regression.inference.vi.start import cold_start, smoothed, with_b_roughly_right, with_heavy_tails
 from pyro_regression.inference.vi.step import Estimate, Goal
 from pyro_regression.inference.vi.warm_start import sample_share
 from pyro_regression.model.terms import AnyDistribution
@@ -42,17 +43,20 @@ ONE_MODE_ONLY = "The posterior has several modes, and this guide covers only the
 def find_optima(log_joint: LogJoint, kind: type[Guide], budget: Budget, start: Start | None = None) -> list[Optimum]:
     """Those that count, the best first. A MAP has only the best."""
     first = find_optimum(log_joint, kind, budget, start)
-    if not (relatives := list(_relatives(first))):
-        return [first]
     log_joint = first.log_joint
     budget = budget.of(min(budget.steps, STEPS_FROM_ELSEWHERE))
+    relatives, starts = list(_relatives(first)), list(_by_the_far_rows(log_joint, budget))
+    if not relatives and not starts:
+        return [first]
     if is_coupled(log_joint, kind) and kind is Delta:  # it takes θ from a guide, so the guides' ELBOs must choose
         best, *_ = find_optima(log_joint, MultivariateNormal, budget)
         return [from_mode(best.log_joint, Delta, budget, best.estimate)]
     if is_coupled(log_joint, kind):  # the joint density may have no mode, so the guides go on from each other
-        others = [from_mode(log_joint, kind, budget, _by_profile(each, budget)) for each in relatives]
+        starts += [_by_profile(each, budget) for each in relatives]
+        others = [from_mode(log_joint, kind, budget, each) for each in starts]
     else:
-        modes = _point_modes(first, relatives, budget)
+        starts += [_by_point(each, budget) for each in relatives]
+        modes = _point_modes(first, starts, budget)
         others = [_guide_at(mode, kind, budget) for mode in modes if not _is_covered(mode, first)]
 
     optima: list[Optimum] = []
@@ -85,6 +89,14 @@ def _relatives(first: Optimum) -> Iterator[LogJoint]:
             yield replace(log_joint, prior=prior.widened(TEMPERING))
 
 
+def _by_the_far_rows(log_joint: LogJoint, budget: Budget) -> Iterator[Estimate]:
+    """θ is held, since so few rows can be fitted exactly."""
+    model, moments = log_joint.model, log_joint.moments
+    if not model.family.log_concave and (far := far_rows_first(log_joint.rows, moments)) is not None:
+        relative = LogJoint.of(model, far, moments, residual_floor=log_joint.prior.residual_floor)
+        yield maximize(relative, cold_start(relative), Goal(Delta, ROUGH, fix_theta=True), budget).estimate
+
+
 def _disagrees(part: LogJoint, first: Optimum) -> bool:
     """Whether some of the rows would move b further than chance allows: by a score test, with one pass over them."""
     expansion, _ = part.expand(first.estimate.loc, None)
@@ -94,8 +106,8 @@ def _disagrees(part: LogJoint, first: Optimum) -> bool:
     return bool(hessian.factor.transpose_times(expansion.gradient[: part.size]).square().sum() > part.size + SURPRISING)
 
 
-def _point_modes(first: Optimum, relatives: list[LogJoint], budget: Budget) -> list[Optimum]:
-    """The first run's, those that the relatives' modes lead to, and any between the best and another."""
+def _point_modes(first: Optimum, starts: list[Estimate], budget: Budget) -> list[Optimum]:
+    """The first run's, those that the starts lead to, and any between the best and another."""
     log_joint = first.log_joint
     modes: list[Optimum] = []
 
@@ -106,10 +118,8 @@ def _point_modes(first: Optimum, relatives: list[LogJoint], budget: Budget) -> l
             modes.sort(key=lambda each: each.last.value, reverse=True)
 
     climb(first.estimate.loc)
-    for relative in relatives:
-        start = with_b_roughly_right(relative, cold_start(relative), budget)
-        rough = maximize(relative, start, Goal(Delta, ROUGH), budget)
-        climb(with_first_tails(log_joint.model, rough.estimate.loc))
+    for start in starts:
+        climb(start.loc)
     for other in modes[1:]:
         for peak in _peaks_between(modes[0], other):
             climb(peak)
@@ -148,10 +158,16 @@ def _guide_at(mode: Optimum, kind: type[Guide], budget: Budget) -> Optimum:
     return maximize(log_joint, laplace, Goal(kind, 0.0), budget.of(1))
 
 
+def _by_point(relative: LogJoint, budget: Budget) -> Estimate:
+    start = with_b_roughly_right(relative, cold_start(relative), budget)
+    found = maximize(relative, start, Goal(Delta, ROUGH), budget).estimate
+    return found._replace(loc=with_heavy_tails(relative.model, found.loc))
+
+
 def _by_profile(relative: LogJoint, budget: Budget) -> Estimate:
     start = cold_start(relative).as_kind(MultivariateNormal)
     found = maximize_profile(relative, start, MultivariateNormal, budget).estimate
-    return found._replace(loc=with_first_tails(relative.model, found.loc))
+    return found._replace(loc=with_heavy_tails(relative.model, found.loc))
 
 
 def _is_covered(mode: Optimum, guide: Optimum) -> bool:

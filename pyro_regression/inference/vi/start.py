@@ -17,6 +17,7 @@ from pyro_regression.model import Model
 LOG_SD_INFORMATION = 2  # that one Normal value holds about its log sd
 FEWEST_VALUES = 10  # that θ is first taken to be measured by, so that no guide starts wide in it
 STEPS_IN_B = 4
+HEAVIER = 1.0  # in a logarithm, which takes `df` from 4 to 1.5
 
 
 def cold_start(log_joint: LogJoint) -> Estimate:
@@ -47,15 +48,15 @@ def first_theta(log_joint: LogJoint) -> Tensor:
     return theta
 
 
-def with_first_tails(model: Model, point: Tensor) -> Tensor:
-    """θ, or (b, θ), with parameters such as `df` back at their first guesses.
+def with_heavy_tails(model: Model, point: Tensor) -> Tensor:
+    """θ, or (b, θ), with parameters such as `df` well below their first guesses.
 
     A fit to the bulk of the rows finds light tails, under which the far rows would pull b straight back.
     """
     names, point = model.layout.hyperparameters.names, point.clone()
     for at, name in enumerate(names, -len(names)):
         if name in model.family.open_ended:
-            point[at] = model.layout.origin[at]
+            point[at] = model.layout.origin[at] - HEAVIER
     return point
 
 
