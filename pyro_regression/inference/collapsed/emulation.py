@@ -15,6 +15,7 @@ from pyro_regression.guides.effects import as_sites
 from pyro_regression.inference.collapsed.cells import AtNode, Cells
 from pyro_regression.inference.collapsed.emulator import Emulator
 from pyro_regression.inference.collapsed.peak import FOR_A_GUIDE, Peak
+from pyro_regression.inference.collapsed.rare import RareDirections
 from pyro_regression.inference.collapsed.skew import Skew
 from pyro_regression.inference.mcmc.correction import FEWEST_DRAWS
 from pyro_regression.inference.mcmc.signed_root import SignedRootMap, Slices
@@ -93,6 +94,7 @@ def _at_nodes(
     """The draws given θ, their means, and the marginal's values at the nodes."""
     problem, skew = peak.marginal.working.problem, Skew.of(peak.marginal)
     layout, values = problem.model.layout, []
+    rare = RareDirections.of(peak.marginal, generator)
 
     progress.stage("Drawing the group effects", len(cells.nodes))
 
@@ -101,7 +103,9 @@ def _at_nodes(
         marginal = peak.marginal.moved_to(node, TOLERANCE)
         conditional = marginal.working.given(node[None])
         values.append(marginal.log_prob_of(conditional, node[None]))
-        b, mean_b = conditional.b(randn(len(members), problem.size, generator=generator)), conditional.mean_b()
+        noise = randn(len(members), problem.size, generator=generator)
+        b = conditional.b(noise if rare is None else rare(noise))
+        mean_b = conditional.mean_b() if rare is None else conditional.b(rare.mean())
         noise = randn(kept, problem.design.structure.size, generator=generator)
         noise = noise if skew is None else skew(noise)[0]
         effects = as_sites(problem.terms, conditional.of_effects.effects(noise, conditional.given_vector(b[:kept])))

@@ -174,7 +174,7 @@ class Problem:
         finest = self.design.factors[0]
         return pad(finest.codes.bincount(minlength=finest.levels).cumsum(0), (1, 0)).cpu().numpy()
 
-    def row_log_probs(self, e: Tensor, sites: Sites, chosen: slice = ALL) -> Tensor:
+    def row_log_probs(self, e: Tensor, sites: Sites, chosen: slice | Tensor = ALL) -> Tensor:
         """Each row's weighted log likelihood, for e (…, batch, predictor, row)."""
         rows, model = self.rows.rows(chosen), self.model
         as_columns = {name: sites[name][:, None] for name in model.free.names}

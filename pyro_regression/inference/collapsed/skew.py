@@ -8,6 +8,7 @@ takes standard noise x to that. The map is found once, at the peak of θ. As the
 one less, so that what the map leaves over does not grow. Its slope is piecewise linear, with even knots.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -38,12 +39,16 @@ class Skew:
         """None for Gaussian rows."""
         if marginal.nodes is None:
             return None
-        problem, theta = marginal.working.problem, marginal.theta
-        edges = torch.linspace(-GRID_REACH, GRID_REACH, GRID_CELLS + 1, dtype=theta.dtype, device=theta.device)
+        problem, nodes = marginal.working.problem, marginal.nodes.of_first_effect()
+        sites = problem.sites(marginal.theta[None])
+        return cls.of_tilts(lambda z: nodes.log_masses(problem, sites, z[:, None])[:, 0].T, marginal.theta)
+
+    @classmethod
+    def of_tilts(cls, log_tilts: Callable[[Tensor], Tensor], like: Tensor) -> Self:
+        """For standard Normals that are each tilted by a function of z (level, z)."""
+        edges = torch.linspace(-GRID_REACH, GRID_REACH, GRID_CELLS + 1, dtype=like.dtype, device=like.device)
         z = _middles(edges)
-        nodes, sites = marginal.nodes.of_first_effect(), problem.sites(theta[None])
-        log_masses = nodes.log_masses(problem, sites, z[:, None])[:, 0].T
-        masses = (log_masses.nan_to_num(-torch.inf) - z.square() / 2).softmax(1)
+        masses = (log_tilts(z).nan_to_num(-torch.inf) - z.square() / 2).softmax(1)
         scores = torch.special.ndtri(pad(masses.cumsum(1), (1, 0)).clamp(max=1)).clamp(-FARTHEST_SCORE, FARTHEST_SCORE)
 
         knots = torch.linspace(-REACH, REACH, KNOTS, dtype=z.dtype, device=z.device).expand(len(scores), -1)

@@ -57,7 +57,7 @@ class Quadratics(NamedTuple):
     def of_numbers(cls, precision: Tensor, linear: Tensor) -> Self:
         return cls(precision[None, None], linear[None])
 
-    def take(self, chosen: slice) -> Self:
+    def take(self, chosen: slice | Tensor) -> Self:
         return type(self)(self.precision[..., chosen], self.linear[..., chosen])
 
     def slope(self, x: Tensor) -> Tensor:

@@ -155,6 +155,22 @@ def test_gross_outliers_with_a_free_sigma_agree_with_quadrature(route, rng):
     assert_matches(fit.draws["sigma"], *grid_moments(log_density, sigma)[0])
 
 
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_an_emulated_fit_has_the_skew_of_levels_without_events(rng, family, request):
+    frame, _ = make_grouped(rng, family, rows=2000, levels=40)
+    frame["f"] = np.r_[["none"] * 25, ["one"] * 15, rng.choice(["a", "b"], 1960)]
+    frame.loc[:38, "y"], frame.loc[39, "y"] = 0, 1
+    exact = pr.fit("y ~ x + f + (1 | g)", frame, family=family, seed=0)
+    request.getfixturevalue("emulated")
+    fit = pr.fit("y ~ x + f + (1 | g)", frame, family=family, seed=0)
+    assert (exact.diagnostics.method, fit.diagnostics.method) in [("resampling", "ep"), ("hmc", "ep")]
+    ours, theirs = (each.draws.filter(like="one]") for each in (fit, exact))
+    assert ours.shape[1] == 2
+    for level, tolerance in {0.05: 0.25, 0.5: 0.1, 0.975: 0.1}.items():  # the long tail is the noisier
+        assert ((ours.quantile(level) - theirs.quantile(level)).abs() < tolerance * theirs.std()).all()
+    np.testing.assert_allclose(fit.coef[ours.columns], ours.mean(), atol=0.1)
+
+
 def test_a_fit_that_cannot_be_resampled_or_afford_chains_is_emulated(rng, monkeypatch):
     monkeypatch.setattr(exact, "resample", lambda *_: None)
     monkeypatch.setattr(run, "CHAIN_COST", 0)
