@@ -137,5 +137,5 @@ def script(name):
 
 
 if __name__ == "__main__":
-    scripts = map(script, ["scale", "groups", "responses", "sparse"])
+    scripts = map(script, ["scale", "groups", "responses", "shrinkage"])
     run_parts(__doc__, posteriors, points, workflow, examples, *scripts, picture)
