@@ -111,8 +111,8 @@ def picture(options, scratch):
     table = pd.concat(map(pd.read_csv, options.output.glob("*.csv")))
     _, ax = plt.subplots(figsize=(7, 3.6), layout="constrained")
     for kind, marker in KINDS.items():
-        own = table[table.kind == kind]
-        ax.loglog(own.nuts, own.seconds, marker, label=kind, alpha=0.8)
+        if len(own := table[table.kind == kind]):
+            ax.loglog(own.nuts, own.seconds, marker, label=kind, alpha=0.8)
     ends = np.array(ax.get_xlim())
     for ratio in (1, 10, 100):
         ax.plot(ends, ends / ratio, color="0.75", linewidth=1, zorder=0)
