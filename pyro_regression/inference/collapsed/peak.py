@@ -181,8 +181,7 @@ def _derivatives(marginal: Marginal, theta: Tensor, with_jacobian: bool = True) 
 
 def _shaped(peak: Peak, tolerances: Tolerances) -> Peak:
     """With H and K from differences."""
-    marginal = peak.marginal
-    b = marginal.working.given(marginal.theta[None]).mean_b()
+    marginal, b = peak.marginal, peak.b[None]
     if not len(marginal.theta):
         return peak._replace(slope=b.T[:, :0])
     steps = DIFFERENCE * torch.linalg.inv(peak.inverse_hessian).diagonal().rsqrt().clamp(max=1)

@@ -84,7 +84,7 @@ def correct_modes(modes: Sequence[Optimum], draws: int, generator: torch.Generat
 
 def efforts_for(log_masses: Sequence[float], draws: int) -> list[Effort]:
     """For each part, from a guess of its mass."""
-    shares = torch.tensor(log_masses, device=CPU).softmax(0).tolist()
+    shares = torch.tensor(log_masses, dtype=torch.float64, device=CPU).softmax(0).tolist()
     return [Effort(draws, min(max(share / MAJOR, LEAST_EFFORT), 1.0)) for share in shares]
 
 
